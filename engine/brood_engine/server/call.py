@@ -14,6 +14,7 @@ from msgspec import structs
 
 from brood_engine.core.model import Node, Receipt
 from brood_engine.core.waits import Wait
+from brood_engine.server.peer import Peer
 from brood_engine.signals import Signals
 from brood_protocol.errors import Conflict, Refusal, Timeout
 from brood_protocol.methods import METHODS, Method
@@ -50,21 +51,6 @@ def _resolve(future: asyncio.Future[T], value: T) -> None:
         future.set_result(value)
 
 
-class Peer:
-    """A connection. When it goes, its calls stop waiting."""
-
-    def __init__(self) -> None:
-        self.calls: dict[Call, None] = {}
-        self.gone = False
-        self.unsent = 0
-        """Bytes of output in answers that it has not yet been sent."""
-
-    def hang_up(self) -> None:
-        self.gone = True
-        for call in list(self.calls):
-            call.interrupt(Timeout("the connection was lost"))
-
-
 class Call:
     """It is in flight from its making until `close`."""
 
@@ -78,6 +64,7 @@ class Call:
         self.void: Refusal | None = None
         """The answer, whatever the handler returns: what it did has been rolled back."""
         self.shown = 0
+        self.after_reply: Callable[[], None] | None = None
         self._interruption: Refusal | None = None
         self._blocked: tuple[asyncio.Future[Any], Callable[[], object]] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -108,11 +95,11 @@ class Call:
         However many views a batch or a connection asks for, memory is bounded: once much is waiting
         to be sent, later ones show less, and count what they leave out.
         """
-        room = max((_MOST_UNSENT - self.peer.unsent) // 2, _SMALLEST_VIEW)
+        room = max((_MOST_UNSENT - self.peer.unsent()) // 2, _SMALLEST_VIEW)
         limit = min(DEFAULT_LIMIT if limit is None else limit, room)
         shown = sum(min(size, limit) for size in sizes)
         self.shown += shown
-        self.peer.unsent += shown
+        self.peer.promised += shown
         return limit
 
     # Blocking.

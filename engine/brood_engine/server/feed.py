@@ -5,6 +5,7 @@ from typing import Protocol
 from brood_engine.core import rows
 from brood_engine.core.registry import Changes
 from brood_engine.engine import Engine
+from brood_engine.server.frames import notifications
 from brood_engine.signals import Signals
 from brood_protocol.errors import UnknownSession
 from brood_protocol.events import DoneEvent, Event, EventPage
@@ -14,11 +15,14 @@ PAGE = 1000
 
 
 class Follower(Protocol):
-    def offer(self, event: Event) -> None:
-        """Never blocks."""
+    def offer(self, events: list[Event], frames: bytes) -> None:
+        """A commit's events, and the same as they are sent. Never blocks."""
 
     def watch(self, worker: int) -> None:
         """A `watch` worker was born."""
+
+    def take_turn(self) -> None:
+        """Send a little of what it has fallen behind with."""
 
 
 class Feed:
@@ -26,6 +30,7 @@ class Feed:
         self.engine = engine
         self.news: Signals[str] = Signals()
         self.followers: dict[str, dict[Follower, None]] = {}
+        self._waiting: dict[Follower, None] = {}
         engine.after_commit.append(self._publish)
 
     def start(self, session: str, after: int) -> tuple[int, bool]:
@@ -55,6 +60,19 @@ class Feed:
             return rows.as_of_now(event, self.engine.registry.lookup(event.id))
         return event
 
+    def plan_turn(self, follower: Follower) -> None:
+        """One follower has a turn in each of the event loop's, so that calls are not held up."""
+        if not self._waiting:
+            self.engine.loop.call_soon(self._give_turn)
+        self._waiting[follower] = None
+
+    def _give_turn(self) -> None:
+        follower = next(iter(self._waiting))
+        del self._waiting[follower]
+        if self._waiting:
+            self.engine.loop.call_soon(self._give_turn)
+        follower.take_turn()
+
     def _publish(self, changes: Changes) -> None:
         if not (self.followers or self.news):
             return
@@ -62,7 +80,12 @@ class Feed:
             if node.watched:
                 for follower in self.followers.get(node.session, ()):
                     follower.watch(node.id)
+        by_session: dict[str, list[Event]] = {}
         for event in changes.events:
             self.news.send(event.session)
-            for follower in self.followers.get(event.session, ()):
-                follower.offer(event)
+            if event.session in self.followers:
+                by_session.setdefault(event.session, []).append(self.fresh(event))
+        for session, events in by_session.items():
+            frames = notifications(events)
+            for follower in self.followers[session]:
+                follower.offer(events, frames)

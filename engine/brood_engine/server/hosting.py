@@ -75,9 +75,12 @@ def _listener(call: Call) -> Listener:
 
 @handles("subscribe")
 async def subscribe(call: Call, params: p.Subscribe) -> Subscribed:
-    listener = _listener(call)
+    listener, feed, name = _listener(call), call.service.feed, params.session or p.DEFAULT_SESSION
     call.engine.flush()
-    return listener.subscribe(call.service.feed, params.session or p.DEFAULT_SESSION, params.after)
+    after = call.engine.registry.last_seq if params.after is None else params.after
+    cursor, gap = feed.start(name, after)
+    call.after_reply = listener.subscribe(feed, name, cursor)
+    return Subscribed(cursor, gap)
 
 
 @handles("rpc.cancel")

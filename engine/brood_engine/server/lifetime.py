@@ -25,8 +25,10 @@ from brood_engine.keeper.pool import Pool
 from brood_engine.log import log, start_log
 from brood_engine.premises import BACKLOG, HANDLED_SIGNALS, Premises
 from brood_engine.server.connection import Connection
-from brood_engine.server.http import Door
+from brood_engine.server.door import Door
+from brood_engine.server.routes import application
 from brood_engine.server.service import Service
+from brood_engine.server.websocket import WebSocket
 from brood_engine.settings import CannotServe, Settings
 from brood_protocol import __version__
 
@@ -58,15 +60,15 @@ async def _serve(settings: Settings, premises: Premises, ready: Callable[[], Non
     except OSError as error:
         raise CannotServe(f"cannot use {settings.home} ({error}); is the disk full?") from None
     service, state = Service(engine, premises), ServerState()
-    configs = [_configure(service, None), _configure(service, premises.token)]
+    config, doors = _configure(service), (Door(service, None), Door(service, premises.token))
     if cluster:
         await cluster.join(insist=not premises.restarted)
     await engine.recover()
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
     servers = [
-        await _accept(listener, config, state)
-        for listener, config in zip(premises.listeners, configs, strict=False)
+        await _accept(listener, functools.partial(Connection, config, state, {"door": door}))
+        for listener, door in zip(premises.listeners, doors, strict=False)
     ]
     for number in HANDLED_SIGNALS:
         engine.loop.add_signal_handler(number, service.leave, number == signal.SIGHUP)
@@ -108,15 +110,12 @@ def _within_descriptors(limits: Limits) -> Limits:
     return structs.replace(limits, max_workers=most)
 
 
-def _configure(service: Service, token: str | None) -> Config:
+def _configure(service: Service) -> Config:
     config = Config(
-        Door(service, token),
+        application(service),
         interface="asgi3",
         http=Connection,
-        ws="websockets-sansio",
-        ws_max_size=service.engine.limits.max_request,
-        ws_per_message_deflate=False,
-        ws_ping_interval=None,  # a harness that is busy elsewhere must not be cut off
+        ws=WebSocket,
         timeout_keep_alive=_KEEP_ALIVE,
         proxy_headers=False,
         access_log=False,
@@ -127,9 +126,9 @@ def _configure(service: Service, token: str | None) -> Config:
     return config
 
 
-async def _accept(listener: socket.socket, config: Config, state: ServerState) -> asyncio.Server:
+async def _accept(listener: socket.socket, connect: Callable[[], Connection]) -> asyncio.Server:
     """uvicorn's own Server would wake ten times a second, and close the listener for good."""
-    loop, connect = asyncio.get_running_loop(), functools.partial(Connection, config, state, {})
+    loop = asyncio.get_running_loop()
     if listener.family == socket.AF_UNIX:
         keep_file: dict[str, Any] = {"cleanup_socket": False}
         return await loop.create_unix_server(
@@ -149,7 +148,7 @@ async def _end_calls(service: Service, state: ServerState) -> None:
     await _until(lambda: not state.connections, _LAST_ANSWERS)
     for connection in list(state.connections):
         connection.transport.abort()
-    await _until(lambda: not state.tasks, _LAST_ANSWERS)
+    await _until(lambda: not (state.tasks or service.calls), _LAST_ANSWERS)
 
 
 async def _until(condition: Callable[[], bool], patience: float) -> None:

@@ -11,14 +11,16 @@ from msgspec import UNSET, Raw, UnsetType
 
 from brood_engine.server import (  # noqa: F401
     collecting,
+    eager,
     hosting,
     interacting,
     looking,
     starting,
     wait_for,
 )
-from brood_engine.server.call import Call, Peer
+from brood_engine.server.call import Call
 from brood_engine.server.handlers import HANDLERS
+from brood_engine.server.peer import Peer
 from brood_engine.server.service import Service
 from brood_protocol.errors import (
     CapReached,
@@ -74,24 +76,29 @@ def error_reply(request: RequestId, refusal: Refusal, method: str = "") -> bytes
     return encode({"jsonrpc": "2.0", "id": request, "error": error_object(refusal, method)})
 
 
-async def answer(service: Service, peer: Peer, text: bytes) -> bytes | None:
-    """The reply to a request or a batch; None if there were only notifications."""
-    exchange = _Exchange(service, peer, [])
-    try:
-        return await _answer(exchange, text)
-    finally:
-        for call in exchange.calls:
-            peer.unsent -= call.shown
+def serve(service: Service, peer: Peer, text: bytes) -> None:
+    """Begin on a request or a batch. The peer gets one `reply`, perhaps before this returns."""
+    eager.advance(_serve(_Exchange(service, peer, []), text.removeprefix(codecs.BOM_UTF8)))
 
 
-async def _answer(exchange: _Exchange, text: bytes) -> bytes | None:
-    text = text.removeprefix(codecs.BOM_UTF8)
+async def _serve(exchange: _Exchange, text: bytes) -> None:
     try:
         request = _decode_request(text)
     except _UNDECODABLE as error:
-        return _reject(text, error)
-    if isinstance(request, _Request):
-        return await _answer_one(exchange, request)
+        reply: bytes | None = _reject(text, error)
+    else:
+        if isinstance(request, _Request):
+            reply = await _answer_one(exchange, request)
+        else:
+            reply = await _answer_batch(exchange, request)
+    exchange.peer.reply(reply)
+    for call in exchange.calls:
+        exchange.peer.promised -= call.shown
+        if call.after_reply:
+            call.after_reply()
+
+
+async def _answer_batch(exchange: _Exchange, request: list[Raw]) -> bytes | None:
     most = exchange.service.engine.limits.max_batch
     if not 0 < len(request) <= most:
         way_out = "split it, or raise --max-batch" if request else "put a request in it"

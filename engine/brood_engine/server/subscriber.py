@@ -1,50 +1,57 @@
 """Pushing a session's events, and its watched workers' lines, down one WebSocket.
 
-Each subscriber has its own task and its own place in the journal and in the output. So one that
-reads slowly holds up nobody, costs a bounded amount of memory, and still misses nothing.
+Each subscriber has its own place in the journal and in the output. One that keeps up is sent each
+commit's events at once. One that reads slowly holds up nobody, costs a bounded amount of memory,
+and still misses nothing.
 """
 
 import asyncio
-import contextlib
 import functools
+import sqlite3
+from abc import abstractmethod
 from collections import deque
-from collections.abc import Awaitable, Callable
-
-import msgspec
+from collections.abc import Callable
 
 from brood_engine.core.model import Node
-from brood_engine.server.call import Peer
+from brood_engine.log import log
 from brood_engine.server.feed import Feed
+from brood_engine.server.frames import notifications
+from brood_engine.server.peer import Peer
 from brood_engine.store.views import whole_end
 from brood_protocol.data import STREAMS, Stream
-from brood_protocol.events import DoneEvent, Event, LineEvent, Subscribed
+from brood_protocol.events import DoneEvent, Event, LineEvent
 
-Send = Callable[[bytes], Awaitable[None]]
-
-_QUEUE = 128
+_EVENTS_IN_A_TURN = 128  # of the event loop, in which other calls wait
+_LINES_IN_A_TURN = 512
 _LONGEST_LINE = 1 << 16
 _MOST_WATCHED = 8192
-_SENDS_IN_A_TURN = 64  # of the event loop, shared among a session's subscribers
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Listener(Peer):
     """A connection that events can be pushed to."""
 
-    def __init__(self, send: Send) -> None:
-        super().__init__()
-        self._send = send
+    def __init__(self, transport: asyncio.Transport) -> None:
+        super().__init__(transport)
+        self.has_room = True
         self._subscribers: dict[str, Subscriber] = {}
 
-    def subscribe(self, feed: Feed, session: str, after: int | None) -> Subscribed:
-        """Events begin once the task that runs this call, and so sends its reply, has ended."""
-        cursor, gap = feed.start(session, feed.engine.registry.last_seq if after is None else after)
+    @abstractmethod
+    def send(self, frames: bytes) -> None:
+        """Never blocks, but may clear `has_room` until `resume`."""
+
+    def subscribe(self, feed: Feed, session: str, cursor: int) -> Callable[[], None]:
+        """Gives the means to begin. The subscriber must first have its reply."""
         if old := self._subscribers.pop(session, None):
             old.stop()
-        if not self.gone and (caller := asyncio.current_task()):
-            self._subscribers[session] = Subscriber(feed, session, cursor, self._send, caller)
-        return Subscribed(cursor, gap)
+        subscriber = self._subscribers[session] = Subscriber(feed, session, cursor, self)
+        if self.gone:
+            self.hang_up()
+        return subscriber.begin
+
+    def resume(self) -> None:
+        self.has_room = True
+        for subscriber in self._subscribers.values():
+            subscriber.plan_turn()
 
     def hang_up(self) -> None:
         super().hang_up()
@@ -53,26 +60,28 @@ class Listener(Peer):
 
 
 class Subscriber:
-    def __init__(
-        self, feed: Feed, session: str, cursor: int, send: Send, caller: asyncio.Task[object]
-    ) -> None:
+    def __init__(self, feed: Feed, session: str, cursor: int, listener: Listener) -> None:
         self._feed, self._engine = feed, feed.engine
-        self._session, self._cursor, self._send = session, cursor, send
-        self._queue: deque[Event] = deque()
+        self._session, self._cursor, self._listener = session, cursor, listener
+        self._page: deque[Event] = deque()
         self._behind = True
-        """The journal has events that are not in the queue."""
+        """The journal may have events after `_cursor`."""
         self._offsets: dict[int, dict[Stream, int]] = {}
         self._stirred: dict[int, None] = {}
-        self._listeners: dict[int, Callable[[], None]] = {}
-        self._wake = asyncio.Event()
-        self._sent = 0
-        feed.followers.setdefault(session, {})[self] = None
+        self._stirrers: dict[int, Callable[[], None]] = {}
+        self._begun = self._stopped = False
         roll = self._engine.registry.rolls.get(session)
-        running = [node for node in roll.seats.values() if node.watched] if roll else []
-        self._task = asyncio.create_task(self._run(caller, running))
+        for node in roll.seats.values() if roll else ():
+            if node.watched:
+                self.watch(node.id, *(self._start_of_last_line(node, s) for s in STREAMS))
+        feed.followers.setdefault(session, {})[self] = None
+
+    def begin(self) -> None:
+        self._begun = True
+        self.plan_turn()
 
     def stop(self) -> None:
-        self._task.cancel()
+        self._stopped = True
         followers = self._feed.followers[self._session]
         del followers[self]
         if not followers:
@@ -80,74 +89,86 @@ class Subscriber:
         for worker in list(self._offsets):
             self._unwatch(worker)
 
-    def offer(self, event: Event) -> None:
-        self._behind = self._behind or len(self._queue) >= _QUEUE
-        if not self._behind:
-            self._queue.append(event)
-        self._wake.set()
+    def offer(self, events: list[Event], frames: bytes) -> None:
+        has_lines_first = self._offsets and any(map(self._follows_lines, events))
+        if self._behind or has_lines_first or not self._listener.has_room:
+            self._behind = True
+            self.plan_turn()
+        else:
+            self._cursor = events[-1].seq
+            self._listener.send(frames)
 
     def watch(self, worker: int, stdout: int = 0, stderr: int = 0) -> None:
         if len(self._offsets) < _MOST_WATCHED:
             self._offsets[worker] = {"stdout": stdout, "stderr": stderr}
-            self._listeners[worker] = functools.partial(self._stir, worker)
+            self._stirrers[worker] = functools.partial(self._stir, worker)
             self._stir(worker)
+
+    def plan_turn(self) -> None:
+        if self._begun and self._listener.has_room and (self._behind or self._stirred):
+            self._feed.plan_turn(self)
+
+    def take_turn(self) -> None:
+        if self._stopped or not self._listener.has_room:
+            return
+        try:
+            if self._behind:
+                self._catch_up()
+            elif self._stirred:
+                self._send_lines(next(iter(self._stirred)))
+        except (OSError, sqlite3.Error) as error:
+            log.warning("a subscriber was cut off, and can resume from its last event: %s", error)
+            self._listener.transport.close()
+        else:
+            self.plan_turn()
 
     def _stir(self, worker: int) -> None:
         self._stirred[worker] = None
-        self._wake.set()
+        self.plan_turn()
 
     def _unwatch(self, worker: int) -> None:
         del self._offsets[worker]
         self._stirred.pop(worker, None)
-        self._engine.activity.forget(worker, self._listeners.pop(worker))
-
-    async def _run(self, caller: asyncio.Task[object], running: list[Node]) -> None:
-        for node in running:
-            self.watch(node.id, *(self._start_of_last_line(node, s) for s in STREAMS))
-        await asyncio.wait([caller])
-        with contextlib.suppress(OSError):  # the connection has gone
-            while True:
-                self._wake.clear()
-                await self._catch_up()
-                if self._stirred:
-                    worker = next(iter(self._stirred))
-                    del self._stirred[worker]
-                    await self._send_lines(worker)
-                else:
-                    await self._wake.wait()
+        self._engine.activity.forget(worker, self._stirrers.pop(worker))
 
     def _start_of_last_line(self, node: Node, stream: Stream) -> int:
         end = self._engine.outputs.read_end(node, stream, _LONGEST_LINE)
         return node.stored(stream).size - len(end.rpartition(b"\n")[2])
 
-    async def _catch_up(self) -> None:
-        while self._queue or self._behind:
-            if not self._queue:
-                self._queue += self._engine.journal.events(self._session, self._cursor, _QUEUE)
-                self._behind = len(self._queue) == _QUEUE
-                continue
-            event = self._queue.popleft()
-            while isinstance(event, DoneEvent) and event.id in self._offsets:
-                await self._send_lines(event.id)
-            await self._push(self._feed.fresh(event))
-            self._cursor = event.seq
+    def _follows_lines(self, event: Event) -> bool:
+        return isinstance(event, DoneEvent) and event.id in self._offsets
 
-    async def _send_lines(self, worker: int) -> None:
+    def _catch_up(self) -> None:
+        page, events = self._page, []
+        if not page:
+            page += self._engine.journal.events(self._session, self._cursor, _EVENTS_IN_A_TURN)
+            self._behind = bool(page)
+        while page and not self._follows_lines(page[0]):
+            events.append(self._feed.fresh(page.popleft()))
+        if events:
+            self._cursor = events[-1].seq
+            self._listener.send(notifications(events))
+        elif page and isinstance(page[0], DoneEvent):
+            self._send_lines(page[0].id)
+
+    def _send_lines(self, worker: int) -> None:
         """Send some of its lines, and see to it that the rest are sent."""
         engine = self._engine
+        self._stirred.pop(worker, None)
         node = engine.registry.lookup(worker)
         if node is None or node.wiped:
             self._unwatch(worker)
             return
-        settled, moved = node.outcome is not None, False
-        engine.activity.listen(worker, self._listeners[worker])
-        for stream in STREAMS:
-            for line in (lines := self._take_lines(node, stream)):
-                await self._push(LineEvent(node.session, node.id, node.title, stream, line))
-            moved = moved or bool(lines)
-        if moved:
-            self._stir(worker)
-        elif settled:
+        engine.activity.listen(worker, self._stirrers[worker])
+        session, title = node.session, node.title
+        if lines := [
+            LineEvent(session, worker, title, stream, line)
+            for stream in STREAMS
+            for line in self._take_lines(node, stream)
+        ]:
+            self._listener.send(notifications(lines))
+            self._stirred[worker] = None
+        elif node.outcome:
             self._unwatch(worker)
         else:
             engine.keepers.arm(node)
@@ -157,7 +178,8 @@ class Subscriber:
         start, data = self._engine.outputs.read(node, stream, offsets[stream], _LONGEST_LINE)
         may_grow = node.outcome is None and start + len(data) == node.stored(stream).size
         if b"\n" in data:
-            data = data[: data.rindex(b"\n") + 1]
+            rest = data.split(b"\n", _LINES_IN_A_TURN)[-1]
+            data = data[: len(data) - len(rest)]
         elif len(data) == _LONGEST_LINE:
             data = whole_end(data)
         elif may_grow:
@@ -165,11 +187,3 @@ class Subscriber:
         offsets[stream] = start + len(data)
         lines = data.decode(errors="replace").removesuffix("\n").split("\n") if data else []
         return [line.removesuffix("\r") for line in lines]
-
-    async def _push(self, event: Event | LineEvent) -> None:
-        await self._send(_encode({"jsonrpc": "2.0", "method": event.kind, "params": event}))
-        self._sent += 1
-        # A send to a quick reader never yields by itself.
-        if self._sent * len(self._feed.followers.get(self._session, ())) >= _SENDS_IN_A_TURN:
-            self._sent = 0
-            await asyncio.sleep(0)
