@@ -19,5 +19,4 @@ class Clock:
         return Now(time.monotonic() + self.offset, time.time())
 
     def then(self, steady: float) -> Now:
-        now = self.now()
-        return Now(steady, now.wall - (now.steady - steady))
+        return Now(steady, time.time() - (time.monotonic() + self.offset - steady))

@@ -108,7 +108,8 @@ class Engine:
             return
         self.keepers.assign(registry.changes.starts)
         changes, registry.changes = registry.changes, Changes()
-        doomed = [node.id for node in changes.wipes if self.outputs.give_up(node)]
+        self.keepers.prepare(changes)
+        doomed = self.outputs.give_up(changes.wipes)
         try:
             self.journal.commit(changes, registry)
         except sqlite3.Error as error:
@@ -140,8 +141,7 @@ class Engine:
                 retry=False,
             )
         # Claimed output does not count: the sweeper deletes it as soon as this is committed.
-        held = (node.disk for node in self.registry.nodes.values())
-        if self.outputs.is_full() and sum(held) >= self.limits.max_output:
+        if self.outputs.is_full() and _disk_of(self.registry) >= self.limits.max_output:
             raise Unavailable(
                 f"unclaimed output fills the limit of {format_size(self.limits.max_output)} on "
                 "disk; await or cancel some workers (workers lists them), or raise --max-output",
@@ -157,7 +157,7 @@ class Engine:
     def _load(self) -> Registry:
         registry = Registry(self, self.limits, len(os.sched_getaffinity(0)))
         self.journal.restore(registry)
-        self.outputs.used = self.journal.past_disk() + sum(n.disk for n in registry.nodes.values())
+        self.outputs.used = self.journal.past_disk() + _disk_of(registry)
         return registry
 
     def _carry_on(self) -> None:
@@ -232,3 +232,7 @@ class Engine:
         self._stalled = None
         self.keepers.resume(self.clock.offset)
         self._carry_on()
+
+
+def _disk_of(registry: Registry) -> int:
+    return sum(node.disk for node in registry.nodes.values())

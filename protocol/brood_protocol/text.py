@@ -14,7 +14,7 @@ def printable(text: str) -> str:
 def format_duration(seconds: float) -> str:
     """Such as `40ms`, `2.5s`, `3m 12s` or `1h 5m`."""
     if seconds < 0.9995:
-        return f"{seconds * 1000:.0f}ms"
+        return f"{round(seconds * 1000)}ms"
     if seconds < 59.95:
         return f"{seconds:.1f}s"
     minutes, rest = divmod(round(seconds), 60)

@@ -1,6 +1,6 @@
 """The core's data. The journal stores these as they are, so a rename here is a new format."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -10,11 +10,16 @@ from brood_protocol.data import Ok, Outcome, Policy, Process, Stream, Usage
 DEFAULT_POLICY = Policy(cap=64, grace=2.0, retention=86400.0, titles="optional")
 
 
-class Now(NamedTuple):
+class Now(Struct, frozen=True, gc=False):
     """`steady` never jumps, and is what every duration is computed from."""
 
     steady: float
     wall: float
+
+
+def to_microseconds(seconds: float) -> float:
+    """As `round(seconds, 6)`, which goes by way of a string."""
+    return int(seconds * 1e6 + 0.5) / 1e6 if seconds > 0 else 0.0
 
 
 class Limits(Struct, frozen=True):

@@ -5,7 +5,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from brood_engine.core.model import Limits, Node, Now, Receipt, Session
 from brood_protocol.bodies import Body
@@ -39,22 +39,21 @@ class Closer(Protocol):
     def closed(self, report: SessionReport) -> None: ...
 
 
-class Changes:
+class Changes(Struct, eq=False):
     """What to commit, and what to do to processes and files once it is committed."""
 
-    def __init__(self) -> None:
-        self.nodes: dict[int, Node] = {}
-        self.sessions: dict[int, Session] = {}
-        self.events: list[Event] = []
-        self.receipts: dict[tuple[str, str], Receipt | None] = {}
-        self.children: list[tuple[int, Child]] = []
-        self.bodies: dict[int, list[Body] | None] = {}
-        self.born: list[Node] = []
-        self.settled: list[Node] = []
-        self.starts: list[Node] = []
-        self.stops: list[Node] = []
-        self.wipes: list[Node] = []
-        self.unheard: list[tuple[str, SessionReport]] = []
+    nodes: dict[int, Node] = {}
+    sessions: dict[int, Session] = {}
+    events: list[Event] = []
+    receipts: dict[tuple[str, str], Receipt | None] = {}
+    children: list[tuple[int, Child]] = []
+    bodies: dict[int, list[Body] | None] = {}
+    born: list[Node] = []
+    settled: list[Node] = []
+    starts: list[Node] = []
+    stops: list[Node] = []
+    wipes: list[Node] = []
+    unheard: list[tuple[str, SessionReport]] = []
 
     def __bool__(self) -> bool:
         return bool(self.nodes or self.sessions or self.receipts)

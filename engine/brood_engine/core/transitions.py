@@ -8,7 +8,7 @@ from msgspec import structs
 
 from brood_engine.core import rows
 from brood_engine.core.commands import command_of, title_of
-from brood_engine.core.model import Fan, Node, Plan, is_failure
+from brood_engine.core.model import Fan, Node, Plan, is_failure, to_microseconds
 from brood_engine.core.registry import Registry, Roll
 from brood_protocol.bodies import Body, FirstOfBody, ParBody
 from brood_protocol.data import (
@@ -86,7 +86,16 @@ def new_node(registry: Registry, roll: Roll, owner: Node | None, title: str, com
     """A gather, or the beginning of a worker. It is not in the books until `bear`."""
     now, session = registry.now, roll.session
     registry.last_id += 1
-    node = Node(registry.last_id, "gather", session.name, session.serial, title, command, *now)
+    node = Node(
+        registry.last_id,
+        "gather",
+        session.name,
+        session.serial,
+        title,
+        command,
+        now.steady,
+        now.wall,
+    )
     if owner:
         node.owner, node.in_gather, node.depth = owner.id, owner.kind == "gather", owner.depth + 1
     return node
@@ -240,7 +249,7 @@ def join(registry: Registry, owner: Node, child: Node) -> None:
         owner.culprit = child.id  # if the owner is cut short, its outcome will not tell of this
     if child.usage:
         own = owner.usage or Usage(0, 0)
-        cpu = round(own.cpu + child.usage.cpu, 6)
+        cpu = to_microseconds(own.cpu + child.usage.cpu)
         owner.usage = Usage(cpu, max(own.max_rss, child.usage.max_rss))
     registry.host.join(owner, child)
     registry.changed(owner)
@@ -262,7 +271,7 @@ def settle(registry: Registry, node: Node, ending: Outcome) -> Outcome:
         node.outcome = Ok(ending.value, partial=True)
     else:
         node.outcome = node.verdict or ending
-    node.elapsed = max(0.0, round(registry.now.steady - node.born, 6))
+    node.elapsed = to_microseconds(registry.now.steady - node.born)
     node.settled = registry.now.wall
     node.plan = node.tether = None
     if isinstance(ending, Ok):

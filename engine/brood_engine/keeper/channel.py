@@ -13,9 +13,12 @@ from brood_engine.log import log
 from brood_protocol.home import SocketAddress
 
 _SUFFIXES = (messages.UNBORN, messages.LISTENING, messages.ENDED, messages.DRAFT)
+_INBOX = memoryview(bytearray(65536))
 
 
 class Channel(Link):
+    can_prepare = True
+
     def __init__(
         self, folder: str, name: str, fresh: bool, ended: Callable[["Channel"], None]
     ) -> None:
@@ -94,15 +97,15 @@ class Channel(Link):
 
     def _read(self) -> None:
         try:
-            data = self._socket.recv(65536) if self._socket else b""
+            size = self._socket.recv_into(_INBOX) if self._socket else 0
         except BlockingIOError:
             return
         except ConnectionError:
-            data = b""
-        self._received += data
+            size = 0
+        self._received += _INBOX[:size]
         for message in messages.unpack(self._received):
             self.receive(message)
-        if not data:
+        if not size:
             self.disconnect()
             self._ended(self)
 

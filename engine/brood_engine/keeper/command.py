@@ -22,30 +22,41 @@ class CannotStart(Exception):
     """Its arguments are the status and the message."""
 
 
-def start(order: dict[str, Any], file_actions: list[tuple[Any, ...]]) -> int:
-    """The pid of the order's command, which leads a new session. Raises CannotStart."""
-    argv, cwd = order["argv"], order["cwd"]
-    env = {**_parse(order["environ"]), **order["variables"]}
-    try:
-        os.chdir(cwd)
-    except OSError as error:
-        message = f"cannot enter the directory {_shown(cwd)}: {error.strerror}"
-        raise CannotStart(126, message) from None
-    own_umask = os.umask(order["umask"])
-    try:
-        program = order["program"] or _find(argv[0], env.get(b"PATH", DEFAULT_PATH))
+class Command:
+    """From its making until `leave`, this process has the command's directory and umask."""
+
+    __slots__ = ("_actions", "_argv", "_env", "_program")
+
+    def __init__(self, order: dict[str, Any], file_actions: list[tuple[Any, ...]]) -> None:
+        """Raises CannotStart."""
+        self._argv, self._actions, cwd = order["argv"], file_actions, order["cwd"]
+        self._env = env = {**_parse(order["environ"]), **order["variables"]}
         try:
-            return _spawn(program, argv, env, file_actions)
+            os.chdir(cwd)
         except OSError as error:
-            if error.errno != errno.ENOEXEC or not _is_text(program):
-                raise
-            return _spawn(b"/bin/sh", [b"sh", program, *argv[1:]], env, file_actions)
-    except OSError as error:
-        status = 127 if error.errno == errno.ENOENT else 126
-        raise CannotStart(status, f"{_shown(argv[0])}: {error.strerror}") from None
-    finally:
-        os.umask(own_umask)
-        os.chdir("/")  # so that a keeper holds no mount busy
+            message = f"cannot enter the directory {_shown(cwd)}: {error.strerror}"
+            raise CannotStart(126, message) from None
+        os.umask(order["umask"])
+        self._program = order["program"] or _find(self._argv[0], env.get(b"PATH", DEFAULT_PATH))
+
+    def start(self) -> int:
+        """The pid of the command, which leads a new session. Raises CannotStart."""
+        program, argv = self._program, self._argv
+        try:
+            try:
+                return _spawn(program, argv, self._env, self._actions)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or not _is_text(program):
+                    raise
+                return _spawn(b"/bin/sh", [b"sh", program, *argv[1:]], self._env, self._actions)
+        except OSError as error:
+            status = 127 if error.errno == errno.ENOENT else 126
+            raise CannotStart(status, f"{_shown(argv[0])}: {error.strerror}") from None
+
+
+def leave() -> None:
+    os.umask(0o077)
+    os.chdir("/")  # so that a keeper holds no mount busy
 
 
 def hand_over(payload: bytes, file_actions: list[tuple[Any, ...]]) -> int:

@@ -53,30 +53,43 @@ class Job:
         self._deadline: float = order["deadline"] or NEVER
         self._leader = 0
         """The command's pid, until it is reaped."""
+        self._command: command.Command | None = None
         self._payload = -1
         self._payload_size = 0
         self._cpu, self._max_rss = 0.0, 0
         self._exited = self._closed = self._kill = self._weigh = self._brief = NEVER
-        self._unreported = self._notify = self._news = False
+        self._unreported = self._notify = False
+        self._news: bool = order["announce"]
 
-    def start(self, order: dict[str, Any]) -> None:
+    def prepare(self, order: dict[str, Any]) -> None:
+        """All that leaves no trace. `start` or `abandon` comes next."""
         try:
             actions = self.streams.open(order)
             if order["payload"] is not None:
                 self._payload = command.hand_over(order["payload"], actions)
                 self._payload_size = len(order["payload"])
-            self._leader = self.report["pid"] = command.start(order, actions)
+            self._command = command.Command(order, actions)
         except command.CannotStart as error:
             self.report["unstartable"] = error.args
         except OSError as error:
             self.report["unstartable"] = (126, f"cannot open its streams: {error.strerror}")
-        self.streams.handed_over()
+
+    def start(self) -> None:
+        if self._command:
+            try:
+                self._leader = self.report["pid"] = self._command.start()
+            except command.CannotStart as error:
+                self.report["unstartable"] = error.args
+        self._leave_command()
         self.alive = self._leader > 0
         now = self.report["spoke"] = time.monotonic()
-        self._news = order["announce"]
         self._brief = NEVER if self._news else now + _BRIEF
         if self._memory:
             self._weigh = now
+
+    def abandon(self) -> None:
+        self._leave_command()
+        self._close()
 
     def on_output(self, source: int, events: int) -> None:
         if not events & select.POLLIN:
@@ -162,10 +175,18 @@ class Job:
         if self._news or (self._notify and self._unreported):
             self._send(("report", self.snapshot()))
             if "ended" in self.report:  # after the report, which somebody is waiting for
-                self.streams.close()
-                if self._payload >= 0:
-                    os.close(self._payload)
-                    self._payload = -1
+                self._close()
+
+    def _leave_command(self) -> None:
+        self._command = None
+        command.leave()
+        self.streams.handed_over()
+
+    def _close(self) -> None:
+        self.streams.close()
+        if self._payload >= 0:
+            os.close(self._payload)
+            self._payload = -1
 
     def _watch(self, now: float) -> None:
         """The rules for a body that runs and has not been told to stop."""

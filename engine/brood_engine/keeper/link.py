@@ -50,6 +50,8 @@ class Link(ABC):
     or late, does no harm.
     """
 
+    can_prepare = False
+
     def __init__(self, name: str, fresh: bool) -> None:
         self.name = name
         self.listener: Callable[[Link], None] = lambda link: None
@@ -78,8 +80,21 @@ class Link(ABC):
         """Whether a process under this keeper listens on the port."""
 
     def start(self, order: dict[str, Any]) -> None:
-        self.began, self.report, self.armed = order["worker"], None, False
-        self.send(("start", order))
+        self._begin(order["worker"], ("start", order))
+
+    def prepare(self, order: dict[str, Any]) -> None:
+        """Have it get ready for a worker that may never be born. Only if `can_prepare`."""
+        self.send(("prepare", order))
+
+    def go(self, worker: int) -> None:
+        self._begin(worker, ("go",))
+
+    def abandon(self) -> None:
+        self.send(("abandon",))
+
+    def _begin(self, worker: int, message: Message) -> None:
+        self.began, self.report, self.armed = worker, None, False
+        self.send(message)
 
     def arm(self) -> None:
         if not self.armed:

@@ -3,6 +3,8 @@
 To the keeper:
 
     ("start", order)                  run a command; `orders.start_order` builds the dict
+    ("prepare", order)                the first half of `start`, which leaves no trace
+    ("go",) or ("abandon",)           the second half, or not
     ("stop", grace)                   end the whole tree
     ("notify",)                       report as soon as there is new output
     ("look", ticket)                  report now, then reply
@@ -55,7 +57,7 @@ def pack(message: Message) -> bytes:
 def unpack(buffer: bytearray) -> list[Message]:
     """Take the whole messages from the front of `buffer`."""
     messages = []
-    while len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "little")):
+    while buffer and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "little")):
         messages.append(marshal.loads(buffer[4:end]))
         del buffer[:end]
     return messages

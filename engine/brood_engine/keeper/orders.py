@@ -77,7 +77,7 @@ class Orders:
         return order
 
     def command(self, body: Body, place: Place) -> dict[str, Any]:
-        """The part of an order that `command.start` reads."""
+        """The part of an order that `command.Command` reads."""
         program = payload = None
         if isinstance(body, list):
             argv = [to_bytes(argument) for argument in body]

@@ -6,13 +6,14 @@ them by the same code as live ones, in the order in which things happened.
 
 from __future__ import annotations
 
+import operator
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from brood_engine.core import ownership, transitions
-from brood_engine.core.model import Node
+from brood_engine.core.model import Node, to_microseconds
 from brood_engine.core.registry import Changes, Registry
 from brood_engine.keeper import endings
 from brood_engine.keeper.link import Launcher, Link, Report
@@ -23,6 +24,7 @@ from brood_protocol.text import printable
 if TYPE_CHECKING:
     from brood_engine.engine import Engine
 
+_when = operator.itemgetter(0)
 _MOST_TRIES = 3
 _ROUNDING = 1e-5  # so that a deadline that a keeper enforced has passed for the engine too
 
@@ -35,6 +37,7 @@ class Supervisor:
         self._links: dict[str, Link] = {}
         self._finished: dict[Link, None] = {}
         self._tries: Counter[int] = Counter()
+        self._prepared: tuple[Link, int] | None = None
         self._paused = True
 
     def link_of(self, node: Node) -> Link | None:
@@ -72,6 +75,9 @@ class Supervisor:
     def pause(self) -> None:
         """The registry has been rebuilt from the journal. Reports wait in their links."""
         self._paused = True
+        if self._prepared:
+            self._prepared[0].abandon()
+            self._prepared = None
         self._finished.clear()
         self._match_links()
 
@@ -88,7 +94,7 @@ class Supervisor:
         now = engine.clock.now()
         for node in registry.changes.starts:
             if node.keeper is None:  # born of an ending in the past, but it starts only now
-                node.born, node.started = now
+                node.born, node.started = now.steady, now.wall
         with engine:
             for node in unkept:
                 self.give_up(node, "its keeper is gone, and left no record")
@@ -108,13 +114,24 @@ class Supervisor:
                     link.worker, node.keeper = node.id, link.name
                     self._adopt(link)
 
+    def prepare(self, changes: Changes) -> None:
+        """A lone birth's keeper wakes and gets ready during the commit, on another core.
+
+        Births that come together show a busy machine, where the extra message would only cost.
+        """
+        if len(changes.starts) == 1 == len(changes.nodes):
+            node = changes.starts[0]
+            if (link := self.link_of(node)) and link.can_prepare and link.began != node.id:
+                link.prepare(self._order(node))
+                self._prepared = link, node.id
+
     def carry_out(self, changes: Changes) -> None:
-        engine = self._engine
+        if self._prepared:
+            self._prepared[0].go(self._prepared[1])
+            self._prepared = None
         for node in changes.starts:
             if (link := self.link_of(node)) and link.began != node.id:
-                order = engine.orders.start_order(engine.registry, node, engine.clock.offset)
-                order["announce"] = engine.activity.is_awaited(node.id)
-                link.start(order)
+                link.start(self._order(node))
         for node in changes.stops:
             if link := self.link_of(node):
                 link.send(("stop", self._grace(node)))
@@ -128,6 +145,12 @@ class Supervisor:
             self._engine.outputs.salvage(node)
             transitions.end_body(registry, node, Panic(f"worker {node.id}: {reason}"))
         transitions.end_processes(registry, node, None, False)
+
+    def _order(self, node: Node) -> dict[str, Any]:
+        engine = self._engine
+        order = engine.orders.start_order(engine.registry, node, engine.clock.offset)
+        order["announce"] = engine.activity.is_awaited(node.id)
+        return order
 
     def _adopt(self, link: Link) -> None:
         link.listener = self._heard
@@ -158,7 +181,7 @@ class Supervisor:
             node, report = registry.nodes.get(link.worker or 0), link.report
             if node and report and report.worker == node.id:
                 steps += self._steps(node, report)
-        steps.sort(key=lambda step: step[0])
+        steps.sort(key=_when)
         for when, step, node, report in steps:
             engine.begin(engine.clock.then(when + offset + _ROUNDING))
             ownership.pass_time(registry)
@@ -241,7 +264,7 @@ def _note_failure(registry: Registry, node: Node, report: Report) -> None:
 
 
 def _note_end(registry: Registry, node: Node, report: Report) -> None:
-    node.usage = report.usage and Usage(round(report.usage[0], 6), report.usage[1])
+    node.usage = report.usage and Usage(to_microseconds(report.usage[0]), report.usage[1])
     if node.ending is None:
         transitions.end_body(registry, node, endings.ending(node, report))
     _note_left(registry, node, report)

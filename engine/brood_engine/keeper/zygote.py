@@ -36,7 +36,7 @@ def detach(descriptor_limit: int) -> None:
     if order["payload"] is not None:
         command.hand_over(order["payload"], actions)
     try:
-        print(command.start(order, actions))
+        print(command.Command(order, actions).start())
     except command.CannotStart as error:
         print(error.args[1])
         sys.exit(1)

@@ -205,7 +205,7 @@ class Journal:
         self._connection.executemany("REPLACE INTO meta VALUES (?, ?)", values.items())
 
     def _commit(self, changes: Changes, registry: Registry) -> None:
-        run, now = self._run, registry.now.steady
+        run, now, released = self._run, registry.now.steady, []
         with self._connection:  # it rolls back; its own commit would parse its SQL each time
             run("BEGIN")
             if tidy := len(self._released) >= _MOST_RELEASED:
@@ -216,6 +216,7 @@ class Journal:
                 else:
                     row = (node.id, node.serial, node.born, node.purge, node.disk, _encode(node))
                     run("REPLACE INTO past VALUES (?, ?, ?, ?, ?, ?)", row)
+                    released.append((node.id,))
             for event in changes.events:
                 run(
                     "INSERT INTO events VALUES (?, ?, ?, ?)",
@@ -245,7 +246,7 @@ class Journal:
             run("COMMIT")
         if tidy:
             self._released.clear()
-        self._released += [(n.id,) for n in changes.nodes.values() if n.purge is not None]
+        self._released += released
         self._unsaved_meta = {}
 
     def _tidy(self) -> None:

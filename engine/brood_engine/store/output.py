@@ -7,9 +7,9 @@ import contextlib
 import errno
 import os
 import shutil
-from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+
+from msgspec import Struct
 
 from brood_engine.core.model import Limits, Node, Stored
 from brood_engine.keeper.spool import BULK, Spool, segment_path
@@ -26,7 +26,7 @@ class Outputs:
         os.makedirs(self.root, 0o700, exist_ok=True)
         self._limits = limits
         self.used = 0
-        self._readers: Counter[int] = Counter()
+        self._readers: dict[int, int] = {}
         self._doomed: set[int] = set()
         self._spare = [os.open(os.devnull, os.O_RDONLY)]
         """So that a result can be read once it is claimed, even with no descriptor left."""
@@ -121,31 +121,31 @@ class Outputs:
             streams.append(Stored(size, known.inline, segments))
         self.update(node, *streams)
 
-    @contextlib.contextmanager
-    def reading(self, workers: list[int]) -> Iterator[None]:
-        """Their output is not deleted meanwhile."""
-        readers = self._readers
+    def reading(self, workers: list[int]) -> "_Reading":
+        """Their output is not deleted inside this `with`."""
         for worker in workers:
-            readers[worker] += 1
-        try:
-            yield
-        finally:
-            for worker in workers:
-                readers[worker] -= 1
-                if not readers[worker]:
-                    del readers[worker]
-                    if worker in self._doomed:
-                        self._doomed.remove(worker)
-                        self.delete([worker])
+            self._readers[worker] = self._readers.get(worker, 0) + 1
+        return _Reading(self, workers)
+
+    def stop_reading(self, workers: list[int]) -> None:
+        for worker in workers:
+            if others := self._readers.pop(worker) - 1:
+                self._readers[worker] = others
+            elif worker in self._doomed:
+                self._doomed.remove(worker)
+                self.delete([worker])
 
     def is_being_read(self, worker: int) -> bool:
         return worker in self._readers
 
-    def give_up(self, node: Node) -> bool:
-        """Stop counting its files. True if it has any, which the caller must `delete`."""
-        disk, node.disk = node.disk, 0
-        self.used -= disk
-        return disk > 0
+    def give_up(self, nodes: list[Node]) -> list[int]:
+        """Stop counting their files. Gives those that have any, which the caller must `delete`."""
+        with_files = []
+        for node in nodes:
+            if node.disk:
+                self.used, node.disk = self.used - node.disk, 0
+                with_files.append(node.id)
+        return with_files
 
     def delete(self, workers: list[int]) -> None:
         for worker in workers:
@@ -195,6 +195,17 @@ class Outputs:
                         spool.size = base + wanted
                         spool.append(data)
         spool.size = base + stored.size
+
+
+class _Reading(Struct, gc=False):
+    outputs: Outputs
+    workers: list[int]
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.outputs.stop_reading(self.workers)
 
 
 def whole_start(data: bytes) -> bytes:

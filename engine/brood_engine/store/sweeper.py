@@ -108,7 +108,7 @@ class Sweeper:
                 next_due = min(next_due, now + keep)
             if nodes:
                 self._journal.forget_nodes(nodes, engine.registry)
-                engine.outputs.delete([node.id for node in nodes if engine.outputs.give_up(node)])
+                engine.outputs.delete(engine.outputs.give_up(nodes))
             if not times:
                 return next_due
             after, born, _ = times[-1]
