@@ -98,6 +98,7 @@ class FirstOfBody(_Body, frozen=True, tag="first_of"):
             check_body(body)
 
 
+FanBody: TypeAlias = ParBody | FirstOfBody
 Command: TypeAlias = str | list[Text] | ShellBody
 Body: TypeAlias = str | list[Text] | ShellBody | PythonBody | ParBody | FirstOfBody
 

@@ -5,7 +5,14 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from brood_protocol.bodies import Body, Command, FirstOfBody, ParBody, Text, check_body, refuse_nul
+from brood_protocol.bodies import (
+    Body,
+    Command,
+    FanBody,
+    Text,
+    check_body,
+    refuse_nul,
+)
 from brood_protocol.data import Stream, Titles
 
 DEFAULT_SESSION = "default"
@@ -127,7 +134,7 @@ class Spawn(Start, frozen=True, kw_only=True):
         super().__post_init__()
         check_body(self.body)
         _check_title(self.title)
-        if (self.stdin or self.pty) and isinstance(self.body, ParBody | FirstOfBody):
+        if (self.stdin or self.pty) and isinstance(self.body, FanBody):
             raise ValueError("par and first_of take no `stdin` or `pty`; spawn the bodies singly")
 
 

@@ -3,7 +3,7 @@
 import shlex
 
 from brood_engine.core.model import Limits
-from brood_protocol.bodies import Body, FirstOfBody, ParBody, PythonBody, ShellBody, Text
+from brood_protocol.bodies import Body, FanBody, FirstOfBody, PythonBody, ShellBody, Text
 from brood_protocol.errors import InvalidParams
 
 _LONGEST_COMMAND = 4096
@@ -37,7 +37,7 @@ def seats_for(body: Body) -> int:
 
 def check_shape(body: Body, depth: int, limits: Limits) -> None:
     """Refuse a par or first_of, born at `depth`, that is too wide or too deep."""
-    if not isinstance(body, ParBody | FirstOfBody):
+    if not isinstance(body, FanBody):
         return
     if len(body.bodies) > limits.max_bodies:
         raise InvalidParams(

@@ -10,7 +10,7 @@ from brood_engine.core import rows
 from brood_engine.core.commands import command_of, title_of
 from brood_engine.core.model import Fan, Node, Plan, is_failure, to_microseconds
 from brood_engine.core.registry import Registry, Roll
-from brood_protocol.bodies import Body, FirstOfBody, ParBody
+from brood_protocol.bodies import Body, FanBody, FirstOfBody, ParBody
 from brood_protocol.data import (
     Child,
     Err,
@@ -132,7 +132,7 @@ def bear(registry: Registry, node: Node, body: Body | None = None) -> None:
         registry.announce(
             BornEvent(seq, node.session, node.id, node.title, rows.owner(node), node.meta)
         )
-    if isinstance(body, ParBody | FirstOfBody):
+    if isinstance(body, FanBody):
         registry.families[node.id].bodies = changes.bodies[node.id] = body.bodies
     if node.kind == "process" and node.ending is None:
         node.busy = True

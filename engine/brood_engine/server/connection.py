@@ -7,41 +7,36 @@ head and body apart, which wakes the caller twice.
 import asyncio
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from brood_engine.server import rpc
 from brood_engine.server.door import Door
 from brood_engine.server.peer import Peer
 
-_ANSWER = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n"
-_NO_ANSWER = b"HTTP/1.1 204 No Content\r\n%b\r\n"
+_WITH_JSON = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"
+_WITHOUT = b"HTTP/1.1 204 No Content\r\n%b\r\n"
+
+
+class Post:
+    """A `POST /rpc`, with what uvicorn's connection uses of its own `RequestResponseCycle`."""
+
+    message_event = asyncio.Event()  # uvicorn sets it, and nobody waits
+    more_body = True
+    response_complete = disconnected = False
+
+    def __init__(self, keep_alive: bool, size: int, asks_leave: bool) -> None:
+        self.keep_alive, self.size, self.asks_leave = keep_alive, size, asks_leave
+        self.body = bytearray()
 
 
 class HttpPeer(Peer):
-    cycle: RequestResponseCycle
-    """The last `POST /rpc` whose turn has come."""
-
-    def __init__(self, transport: asyncio.Transport) -> None:
-        super().__init__(transport)
-        self.is_draining = False
+    def __init__(self, connection: "Connection") -> None:
+        super().__init__(connection.transport)
+        self._connection = connection
 
     def reply(self, answer: bytes | None) -> None:
-        if self.transport.is_closing():
-            return
-        last = b"" if self.cycle.keep_alive else b"connection: close\r\n"
-        self.transport.writelines(
-            (_ANSWER % (len(answer), last), answer) if answer else (_NO_ANSWER % last,)
-        )
-        # Whoever sends requests ahead and reads no answers is not given more.
-        self.is_draining = self.cycle.flow.write_paused
-        if not self.is_draining:
-            self.finish()
-
-    def finish(self) -> None:
-        self.cycle.response_complete, self.is_draining = True, False
-        if not self.cycle.keep_alive:
-            self.transport.close()
-        self.cycle.on_response()
+        self._connection.respond(b"200 OK", answer)
 
     async def cut(self) -> None:
         """Drop the connection in the middle of a response."""
@@ -50,13 +45,16 @@ class HttpPeer(Peer):
 
 
 class Connection(HttpToolsProtocol):
+    """The post whose turn it is goes from `_arriving` to `_answering`, and may then be draining."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._door: Door = self.app_state["door"]
-        self._peer = HttpPeer(transport)
-        self._post: RequestResponseCycle | None = None
-        """A `POST /rpc` whose turn has come, until all its body has."""
+        self._peer = HttpPeer(self)
         self.app_state = {**self.app_state, "peer": self._peer}
+        self._arriving: Post | None = None
+        self._answering: Post | None = None
+        self._is_draining = False
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -64,40 +62,76 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        self._take_post()
+        self._serve_if_whole()
+
+    def on_headers_complete(self) -> None:
+        parser, headers = self.parser, dict(self.headers)
+        if (
+            parser.get_method() != b"POST"
+            or (self.url != b"/rpc" and httptools.parse_url(self.url).path != b"/rpc")
+            or headers.get(b"upgrade", b"").lower() == b"websocket"
+            or self._door.refusal("/rpc", headers)
+        ):
+            super().on_headers_complete()
+            return
+        keep_alive = parser.should_keep_alive() and parser.get_http_version() != "1.0"
+        size = int(headers.get(b"content-length", 0))
+        post: Any = Post(keep_alive, size, self.expect_100_continue)
+        earlier, self.cycle = self.cycle, post
+        if earlier is None or earlier.response_complete:
+            self._start_asgi_task(post, self.app)
+        else:
+            self.flow.pause_reading()
+            self.pipeline.appendleft((post, self.app))
+
+    def respond(self, status: bytes, answer: bytes | None) -> None:
+        if self._answering is None or self.transport.is_closing():
+            return
+        last = b"" if self._answering.keep_alive else b"connection: close\r\n"
+        self.transport.write(
+            _WITH_JSON % (status, len(answer), last, answer) if answer else _WITHOUT % last
+        )
+        # Whoever sends requests ahead and reads no answers is not given more.
+        self._is_draining = self.flow.write_paused
+        if not self._is_draining:
+            self._finish()
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        if self._peer.is_draining:
-            self._peer.finish()
+        if self._is_draining:
+            self._finish()
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
-        if self._post:
-            self.loop.call_soon(self._take_post)
+        if self._arriving:
+            self.loop.call_soon(self._serve_if_whole)
 
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        path, headers = cycle.scope["path"], dict(cycle.scope["headers"])
-        is_post = path == "/rpc" and cycle.scope["method"] == "POST"
-        refusal: Any = self._door.refusal(path, headers)
-        if is_post and not refusal:
-            refusal = self._door.too_large(int(headers.get(b"content-length", 0)))
-        if refusal or not is_post:
-            super()._start_asgi_task(cycle, refusal or app)
+    def _start_asgi_task(self, cycle: Any, app: Any) -> None:
+        """uvicorn's word that a request's turn has come."""
+        if not isinstance(cycle, Post):
+            app = self._door.refusal(cycle.scope["path"], dict(cycle.scope["headers"])) or app
+            super()._start_asgi_task(cycle, app)
             return
-        self._post = cycle
-        if cycle.waiting_for_100_continue:
+        self._arriving = cycle
+        if cycle.asks_leave and cycle.size <= self._door.largest:
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
-    def _take_post(self) -> None:
-        if (cycle := self._post) is None or self.transport.is_closing():
+    def _serve_if_whole(self) -> None:
+        if (post := self._arriving) is None or self.transport.is_closing():
             return
         self.flow.resume_reading()
-        refusal: Any = self._door.too_large(len(cycle.body))
-        if refusal:
-            self._post = None
-            super()._start_asgi_task(cycle, refusal)
-        elif not cycle.more_body:
-            self._post, self._peer.cycle = None, cycle
-            body, cycle.body = bytes(cycle.body), bytearray()
+        if post.size > self._door.largest or len(post.body) > self._door.largest:
+            self._arriving, self._answering = None, post
+            self.respond(b"413 Content Too Large", self._door.too_large())
+        elif not post.more_body:
+            self._arriving, self._answering = None, post
+            body, post.body = bytes(post.body), bytearray()
             rpc.serve(self._door.service, self._peer, body)
+
+    def _finish(self) -> None:
+        post, self._answering, self._is_draining = self._answering, None, False
+        if post:
+            post.response_complete = True
+            if not post.keep_alive:
+                self.transport.close()
+            self.on_response_complete()

@@ -33,14 +33,12 @@ class Door:
                 return problem(401, advice, {"WWW-Authenticate": "Bearer"})
         return None
 
-    def too_large(self, size: int) -> Response | None:
-        if size <= self.largest:
-            return None
+    def too_large(self) -> bytes:
         refusal = InvalidRequest(
             f"the request is larger than the limit of {format_size(self.largest)}; "
             "put the data in a file, or raise --max-request"
         )
-        return Response(rpc.error_reply(None, refusal), 413, media_type="application/json")
+        return rpc.error_reply(None, refusal)
 
 
 def problem(status: int, message: str, headers: dict[str, str] | None = None) -> Response:

@@ -38,6 +38,7 @@ from brood_protocol.text import printable
 RequestId = str | int | float | None
 _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 _LONGEST_COMPLAINT = 500
+_BRACE = ord("{")
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,6 +46,12 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
     method: str
     params: Raw = Raw(b"{}")
     id: RequestId | UnsetType = UNSET
+
+
+class _Reply(msgspec.Struct, gc=False):
+    jsonrpc: str
+    id: RequestId
+    result: object
 
 
 class _Exchange(msgspec.Struct):
@@ -145,8 +152,8 @@ async def _answer_one(exchange: _Exchange, request: _Request) -> bytes | None:
     try:
         if method is None:
             raise _not_found(request.method)
-        result = await _call(exchange, method, _params(method, request.params), number)
-        reply = encode({"jsonrpc": "2.0", "id": number, "result": result})
+        params = _params(method, request.params if first == _BRACE else _no_params(request.params))
+        reply = encode(_Reply("2.0", number, await _call(exchange, method, params, number)))
     except Exception as error:
         refusal, name = service.refusal_for(error), method.name if method else ""
         service.metrics.refusals[refusal.kind] += 1
@@ -165,11 +172,13 @@ def _not_found(name: str) -> MethodNotFound:
     return MethodNotFound(f"{printable(name[:64])}: there is no such method; {hint}")
 
 
+def _no_params(text: Raw) -> Raw:
+    if b"".join(bytes(text).split()) not in (b"[]", b"null"):
+        raise InvalidParams("`params` must be an object, with each parameter by name")
+    return Raw(b"{}")
+
+
 def _params(method: Method, text: Raw) -> Params:
-    if memoryview(text)[0] != ord("{"):
-        if b"".join(bytes(text).split()) not in (b"[]", b"null"):
-            raise InvalidParams("`params` must be an object, with each parameter by name")
-        text = Raw(b"{}")
     try:
         return _PARAMS[method.name](text)
     except _UNDECODABLE as error:
