@@ -22,7 +22,7 @@ def encoded(data):
 
 def strangers():
     """Live descendants that are not Brood's own processes."""
-    own = [p for name in ("brood-engine", "brood-zygote", "brood-keeper") for p in named(name)]
+    own = [p for name in ("engine", "zygote", "keeper", "detacher") for p in named(f"brood-{name}")]
     return [process for process in descendants() if process not in own]
 
 

@@ -65,6 +65,7 @@ class Outage:
         self._endpoint = endpoint
         self._began = self._failed = time.monotonic()
         self._pause = 0.005
+        self._has_started = False
 
     def pause(self, error: Exception) -> float:
         """Start an engine if that is called for (this blocks); say how long to sleep.
@@ -86,6 +87,9 @@ class Outage:
             ) from error
         if absent and endpoint.autostart and replaceable and not endpoint.in_worker:
             start_engine(endpoint.home)
+            if not self._has_started:  # it listens by now, unless a rival got there first
+                self._has_started, self._failed = True, time.monotonic()
+                return 0
         elif not waiting:
             raise Unreachable(
                 f"no engine answers at {endpoint.address} ({error}); start one with: brood serve"

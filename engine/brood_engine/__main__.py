@@ -1,5 +1,6 @@
 """`brood serve`: take the home, serve, and then stop or restart."""
 
+import gc
 import os
 import signal
 import sys
@@ -26,10 +27,15 @@ def main() -> int:
     ProcessTitle(b"brood-engine").take()
 
     # Late, so that clients can queue on the socket, and a rival gives up, while this loads.
+    gc.disable()  # `serve` enables it, once the modules are in
+    from brood_engine.keeper.forks import Forks
+
+    zygote = Forks("zygote", chosen.home, premises.descriptor_limit)
+    zygote.start_ahead()
     from brood_engine.server.lifetime import serve
 
     try:
-        serve(chosen, premises, ready)
+        serve(chosen, premises, zygote, ready)
     except settings.CannotServe:
         premises.vacate()
         raise

@@ -107,8 +107,8 @@ class Engine:
         if not registry.changes:
             return
         self.keepers.assign(registry.changes.starts)
+        self.keepers.prepare(registry.changes)
         changes, registry.changes = registry.changes, Changes()
-        self.keepers.prepare(changes)
         doomed = self.outputs.give_up(changes.wipes)
         try:
             self.journal.commit(changes, registry)

@@ -20,6 +20,7 @@ from brood_engine.cluster.tunnels import Tunnels
 from brood_engine.core.model import Limits, Node, Place
 from brood_engine.keeper import messages
 from brood_engine.keeper.channel import Channel
+from brood_engine.keeper.forks import Forks
 from brood_engine.keeper.messages import Message
 from brood_engine.keeper.orders import Orders
 from brood_engine.keeper.pool import Pool
@@ -58,7 +59,7 @@ class Relay:
     @functools.cached_property
     def _pool(self) -> Pool:
         """Late, since Ray runs `__init__` outside the event loop."""
-        return Pool(self._home, self._descriptor_limit)
+        return Pool(self._home, Forks("zygote", self._home, self._descriptor_limit))
 
     async def attach(self, epoch: int) -> tuple[int, list[str]]:
         """The version of the messages, and the workers here. Each is silent until it is resumed."""

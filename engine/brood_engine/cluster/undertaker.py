@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 
+from brood_engine.keeper.forks import Forks
 from brood_engine.keeper.link import Link
 from brood_engine.keeper.pool import Pool
 
@@ -30,7 +31,7 @@ def engage(home: str) -> socket.socket:
 
 
 async def _bury(home: str) -> None:
-    pool, all_dead = Pool(home, _DESCRIPTORS), asyncio.Event()
+    pool, all_dead = Pool(home, Forks("zygote", home, _DESCRIPTORS)), asyncio.Event()
     living = set(await pool.recover(rebooted=False))
 
     def heard(link: Link) -> None:

@@ -22,6 +22,8 @@ def check_title(title: str | None, limits: Limits) -> None:
 
 def check_spawn(params: Spawn, owner: Node | None, limits: Limits) -> None:
     """The limits that do not depend on what is running."""
+    if params.title is None and isinstance(params, Watch):
+        raise PolicyViolated("a title is required; give one that says whose lines these are")
     check_title(params.title, limits)
     check_shape(params.body, owner.depth + 1 if owner else 1, limits)
     if params.meta is None:
@@ -40,8 +42,6 @@ def spawn(
 ) -> Node:
     body = params.body
     transitions.check_owner(registry, roll, owner)
-    if params.title is None and isinstance(params, Watch):
-        raise PolicyViolated("a title is required; give one that says whose lines these are")
     if params.title is None and roll.session.policy.titles == "required":
         raise PolicyViolated(
             f"session {roll.session.name} requires titles; "

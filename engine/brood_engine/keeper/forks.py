@@ -1,14 +1,13 @@
-"""The engine's side of the zygote: starting it, asking it for keepers, and reaping it."""
+"""The engine's side of the zygote and the detacher: starting, asking and reaping them."""
 
 import asyncio
 import contextlib
 import marshal
 import os
 import socket
-import subprocess
 import sys
 from collections import deque
-from typing import Any
+from typing import Any, Literal
 
 import brood_engine
 import brood_protocol
@@ -18,13 +17,13 @@ from brood_protocol.home import LOG
 from brood_protocol.text import printable
 
 
-def _command(entry: str, descriptor_limit: int, *arguments: str) -> list[str]:
+def _command(module: str, descriptor_limit: int, home: str) -> list[str]:
     roots = [os.path.dirname(package.__path__[0]) for package in (brood_engine, brood_protocol)]
     code = (
-        "import sys; sys.path += sys.argv[1:3]; from brood_engine.keeper import zygote; "
-        f"zygote.{entry}({descriptor_limit}, *sys.argv[3:])"
+        f"import sys; sys.path += sys.argv[1:3]; from brood_engine.keeper import {module}; "
+        f"{module}.main({descriptor_limit}, sys.argv[3])"
     )
-    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, *roots, *arguments]
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, *roots, home]
 
 
 def _loader_variables() -> dict[str, str]:
@@ -32,24 +31,28 @@ def _loader_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
 
 
-async def detach(order: dict[str, Any], descriptor_limit: int) -> int:
+async def detach(detacher: "Forks", order: dict[str, Any]) -> int:
     """Start a process that is under no keeper, and give its pid."""
-    done = await asyncio.to_thread(
-        subprocess.run,
-        _command("detach", descriptor_limit),
-        input=marshal.dumps(order),
-        stdout=subprocess.PIPE,
-        env=_loader_variables(),
-        start_new_session=True,
-    )
-    if done.returncode:
-        reason = printable(done.stdout.decode(errors="replace").strip())
-        raise Conflict(f"{reason}; nothing was started")
-    return int(done.stdout)
+    loop, (ours, theirs), answer = asyncio.get_running_loop(), socket.socketpair(), b""
+    with ours, contextlib.suppress(ConnectionError):
+        ours.setblocking(False)
+        detacher.request("detach", theirs)
+        await loop.sock_sendall(ours, marshal.dumps(order))
+        ours.shutdown(socket.SHUT_WR)
+        while more := await loop.sock_recv(ours, 65536):  # until the command's parent has gone
+            answer += more
+    if not answer:
+        raise Conflict(
+            "the process that was to start it died, or could not be made; "
+            "see whether it runs, and if not call again"
+        )
+    if isinstance(pid := marshal.loads(answer), int):
+        return pid
+    raise Conflict(f"{printable(pid)}; nothing was started")
 
 
 def reap_children() -> None:
-    """A restarted engine is still the parent of the zygotes that it started before."""
+    """Those started before the event loop ran: ahead, or by this process before a restart."""
     for pid in tree.children(os.getpid()):
         _reap_on_exit(pid)
 
@@ -66,24 +69,30 @@ def _reap_on_exit(pid: int) -> None:
 
 
 class Forks:
-    """Starts a zygote when there is none, so the death of one costs nothing but a moment."""
+    """Starts its process when there is none, so the death of one costs nothing but a moment."""
 
-    def __init__(self, home: str, descriptor_limit: int) -> None:
-        self._home, self._descriptor_limit = home, descriptor_limit
+    def __init__(
+        self, module: Literal["zygote", "detacher"], home: str, descriptor_limit: int
+    ) -> None:
+        self._argv = _command(module, descriptor_limit, home)
         self._log = os.path.join(home, LOG)
-        self._loop = asyncio.get_running_loop()
         self._control: socket.socket | None = None
         self._queue: deque[tuple[str, socket.socket]] = deque()
 
+    def start_ahead(self) -> None:
+        """Before there is an event loop, so that it loads while the engine does."""
+        with contextlib.suppress(OSError):
+            self._start()
+
     def request(self, path: str, listener: socket.socket) -> None:
-        """Have a keeper take over `listener`. If none can, whoever connected to it sees an end."""
+        """Have a fork take over `listener`. If none can, whoever connected to it sees an end."""
         self._queue.append((path, listener))
         if len(self._queue) == 1:
             self._send_requests()
 
     def close(self) -> None:
         if self._control:
-            self._loop.remove_writer(self._control.fileno())
+            asyncio.get_running_loop().remove_writer(self._control.fileno())
             self._control.close()
             self._control = None
 
@@ -92,11 +101,13 @@ class Forks:
             path, listener = self._queue[0]
             is_new = self._control is None
             try:
-                control = self._control = self._control or self._start_zygote()
-                socket.send_fds(control, [os.fsencode(path)], [listener.fileno()])
+                if is_new:
+                    _reap_on_exit(self._start())
+                assert self._control
+                socket.send_fds(self._control, [os.fsencode(path)], [listener.fileno()])
             except BlockingIOError:
                 if self._control:
-                    self._loop.add_writer(self._control.fileno(), self._send_more)
+                    asyncio.get_running_loop().add_writer(self._control.fileno(), self._send_more)
                     return
             except ConnectionError:
                 self.close()
@@ -109,21 +120,21 @@ class Forks:
 
     def _send_more(self) -> None:
         if self._control:
-            self._loop.remove_writer(self._control.fileno())
+            asyncio.get_running_loop().remove_writer(self._control.fileno())
         self._send_requests()
 
-    def _start_zygote(self) -> socket.socket:
+    def _start(self) -> int:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with contextlib.ExitStack() as undo, theirs:
             undo.enter_context(ours)
-            argv = _command("main", self._descriptor_limit, self._home)
             actions: list[tuple[Any, ...]] = [
                 (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                 (os.POSIX_SPAWN_OPEN, 2, self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600),
             ]
-            env = _loader_variables()
-            _reap_on_exit(os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True))
+            argv, env = self._argv, _loader_variables()
+            pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True)
             undo.pop_all()
         ours.setblocking(False)
-        return ours
+        self._control = ours
+        return pid

@@ -24,11 +24,11 @@ _GREETING_WAIT = 10.0
 class Pool:
     """The launcher for this machine."""
 
-    def __init__(self, home: str, descriptor_limit: int) -> None:
+    def __init__(self, home: str, zygote: Forks) -> None:
         self._home, self._folder = home, os.path.join(home, "keepers")
         os.makedirs(self._folder, 0o700, exist_ok=True)
         self._loop = asyncio.get_running_loop()
-        self._forks = Forks(home, descriptor_limit)
+        self._forks = zygote
         prefix = os.urandom(6).hex()
         self._names = (f"{prefix}-{number}" for number in itertools.count())
         self._idle: dict[Channel, None] = {}

@@ -7,13 +7,11 @@ stays until the engine has gone and so have all its keepers.
 from __future__ import annotations
 
 import _socket
-import marshal
 import os
-import resource
 import select
 import sys
 
-from brood_engine.keeper import command, linux, thrift, tree
+from brood_engine.keeper import control, linux, thrift, tree
 from brood_engine.keeper.linux import signal
 from brood_engine.keeper.loop import Keeper
 
@@ -23,43 +21,12 @@ _CRASHED = 70
 
 
 def main(descriptor_limit: int, home: str) -> None:
-    control = _socket.socket(fileno=os.dup(0))
-    _start_clean(descriptor_limit, keep=control.fileno())
-    Zygote(control).run(home)
-
-
-def detach(descriptor_limit: int) -> None:
-    """Start the order on standard input and exit, so that the process is under nothing of ours."""
-    order = marshal.load(sys.stdin.buffer)
-    _start_clean(descriptor_limit, keep=2)
-    actions = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
-    if order["payload"] is not None:
-        command.hand_over(order["payload"], actions)
-    try:
-        print(command.Command(order, actions).start())
-    except command.CannotStart as error:
-        print(error.args[1])
-        sys.exit(1)
-
-
-def _start_clean(descriptor_limit: int, keep: int) -> None:
-    """Undo all that the engine, or whoever started it, would pass on to a command."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        signal.signal(number, signal.SIG_DFL)
-    for name in os.listdir("/proc/self/fd"):
-        if 2 < int(name) != keep:
-            os.closerange(int(name), int(name) + 1)
-    os.close(0)
-    os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(descriptor_limit, hard), hard))
-    os.chdir("/")
+    Zygote(control.take(descriptor_limit)).run(home)
 
 
 class Zygote:
-    def __init__(self, control: _socket.socket) -> None:
-        self._control = control
+    def __init__(self, engine: _socket.socket) -> None:
+        self._control = engine
         self._keeper_title = linux.ProcessTitle(b"brood-keeper")
         self._child_signals = linux.child_signals()
         self._poller = select.poll()
@@ -87,14 +54,11 @@ class Zygote:
                 self._kill_orphans()
 
     def _serve(self) -> None:
-        path, rights, _, _ = self._control.recvmsg(
-            4096, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC
-        )
+        path, listeners = control.receive(self._control)
         if not path:
             self._poller.unregister(self._control)
             self._control.close()
-        for _, _, data in rights:
-            listener = _socket.socket(fileno=int.from_bytes(data, sys.byteorder))
+        for listener in listeners:
             try:
                 self._keepers.add(linux.fork() or self._become_keeper(path, listener))
             except OSError:

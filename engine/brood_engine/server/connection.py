@@ -61,15 +61,21 @@ class Connection(HttpToolsProtocol):
         self._peer.hang_up()
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        self._serve_if_whole()
+        self._unset_keepalive_if_required()
+        try:
+            while data:
+                data = self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("this is not a request that HTTP/1.1 allows here")
+        else:
+            self._serve_if_whole()
 
     def on_headers_complete(self) -> None:
         parser, headers = self.parser, dict(self.headers)
         if (
             parser.get_method() != b"POST"
+            or parser.should_upgrade()
             or (self.url != b"/rpc" and httptools.parse_url(self.url).path != b"/rpc")
-            or headers.get(b"upgrade", b"").lower() == b"websocket"
             or self._door.refusal("/rpc", headers)
         ):
             super().on_headers_complete()
@@ -105,6 +111,28 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         if self._arriving:
             self.loop.call_soon(self._serve_if_whole)
+
+    def _parse(self, data: bytes) -> bytes:
+        """Gives what has yet to be parsed."""
+        try:
+            self.parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            method = self.parser.get_method()
+            if method == b"CONNECT":
+                raise httptools.HttpParserError from None
+            if self._get_upgrade() == b"websocket":
+                self.handle_websocket_upgrade()
+                return b""
+            # Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body.
+            self.parser = httptools.HttpRequestParser(self)
+            lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+            rest: bytes = data[upgrade.args[0] :]
+            return b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, self.url, b"".join(lines), rest)
+        return b""
+
+    def _should_upgrade(self) -> bool:
+        """So that uvicorn leaves every request that offers an upgrade to `_parse`."""
+        return True
 
     def _start_asgi_task(self, cycle: Any, app: Any) -> None:
         """uvicorn's word that a request's turn has come."""

@@ -39,33 +39,38 @@ _LAST_ANSWERS = 1.0
 _LAST_DEATHS = 10.0
 
 
-def serve(settings: Settings, premises: Premises, ready: Callable[[], None]) -> None:
+def serve(
+    settings: Settings, premises: Premises, zygote: forks.Forks, ready: Callable[[], None]
+) -> None:
     """Returns once the engine has stopped. A restart replaces the process."""
     start_log(settings.home)
     try:
-        uvloop.run(_serve(settings, premises, ready))
+        uvloop.run(_serve(settings, premises, zygote, ready))
     except CannotServe as error:
         log.error("cannot start: %s", error, extra={"file_only": True})
         raise
 
 
-async def _serve(settings: Settings, premises: Premises, ready: Callable[[], None]) -> None:
+async def _serve(
+    settings: Settings, premises: Premises, zygote: forks.Forks, ready: Callable[[], None]
+) -> None:
     if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
         raise CannotServe("this kernel does not list a process's children (CONFIG_PROC_CHILDREN)")
     forks.reap_children()
     try:
-        pool = Pool(settings.home, premises.descriptor_limit)
+        pool = Pool(settings.home, zygote)
         cluster = Cluster(settings, premises.descriptor_limit, pool) if settings.ray else None
         engine = Engine(settings.home, _within_descriptors(settings.limits), cluster or pool)
     except OSError as error:
         raise CannotServe(f"cannot use {settings.home} ({error}); is the disk full?") from None
     service, state = Service(engine, premises), ServerState()
     config, doors = _configure(service), (Door(service, None), Door(service, premises.token))
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
     if cluster:
         await cluster.join(insist=not premises.restarted)
     await engine.recover()
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
     servers = [
         await _accept(listener, functools.partial(Connection, config, state, {"door": door}))
         for listener, door in zip(premises.listeners, doors, strict=False)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Hashable
 
 from brood_engine.engine import Engine
+from brood_engine.keeper.forks import Forks
 from brood_engine.log import log
 from brood_engine.premises import Premises
 from brood_engine.server.call import Call
@@ -22,6 +23,7 @@ class Service:
         self.started = time.time()
         self.feed = Feed(engine)
         self.metrics = Metrics(engine)
+        self.detacher = Forks("detacher", engine.home, premises.descriptor_limit)
         self.calls: dict[Call, None] = {}
         self.keyed: dict[tuple[str, str], Call] = {}
         self.acts: dict[Hashable, asyncio.Task[object]] = {}

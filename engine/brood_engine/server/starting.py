@@ -68,7 +68,7 @@ async def detach(call: Call, params: p.Detach) -> object:
 
     async def start() -> Detached:
         order = engine.orders.command(params.body, place)
-        pid = await forks.detach(order, call.service.premises.descriptor_limit)
+        pid = await forks.detach(call.service.detacher, order)
         return Detached(pid, params.title)
 
     return await call.once(roll.session.serial, start)
