@@ -20,6 +20,7 @@ from processes import (
     proportional,
     resident,
     scratch,
+    warm_memory,
 )
 from results import Comparison, Target
 from rig import descendants, named
@@ -101,15 +102,17 @@ async def output(scale):
         await contender.prepare(argv, 1)
         await contender.run_large(argv)  # a daemon's first job is slow
         source.write_bytes(sent)
+        warm_memory(4 * len(sent))
         began = now()
         received = await contender.run_large(argv)
         seconds = now() - began
-        expect(sent in received, True)  # pueue frames it
+        expect(received.find(sent, 0) >= 0, True)  # pueue frames it
         return {"seconds": seconds, "peak": resident(contender.pid, "VmHWM")}
 
     async def disk():
         with scratch() as folder:
             (folder / "payload").write_bytes(payload)
+            warm_memory(4 * len(payload))
             began = now()
             await command("sh", "-c", 'cat "$0/payload" | cat >"$0/copy"', folder)
             (folder / "copy").read_bytes()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import mmap
 import os
 import subprocess
 import sys
@@ -64,8 +65,9 @@ async def command(*argv, env=ENV, stdin=subprocess.DEVNULL, check=True):
     with open(os.memfd_create("output"), "rb") as output:  # a daemon may hold a pipe open
         process = subprocess.Popen(argv, env=env, stdin=stdin, stdout=output, stderr=output)
         status = await exit_of(process)
-        output.seek(0)
-        printed = output.read()
+        size = os.fstat(output.fileno()).st_size
+        # Mapped if large, so that no contender pays for a second copy in the benchmark's memory.
+        printed = mmap.mmap(output.fileno(), size) if size >= MIB else os.pread(output.fileno(), size, 0)
     if check and status:
         raise RuntimeError(f"{argv} ended with status {status}: {printed[-500:]!r}")
     return status, printed
@@ -82,6 +84,12 @@ async def spawn_cost():
 
 async def python_cost():
     return (await medians({"pass": timed(command, *PYTHON_PASS)}, 15))["pass"]
+
+
+def warm_memory(size):
+    """Use and free this much. A virtual machine's first touch of a page can cost five times more."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
+        pass
 
 
 def resident(pid, field="VmRSS"):

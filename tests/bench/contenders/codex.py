@@ -28,7 +28,7 @@ metrics_exporter = "none"
 
 class _Job:
     def __init__(self):
-        self.exited, self.closed, self.chunks = asyncio.Future(), asyncio.Event(), []
+        self.exited, self.closed, self.output = asyncio.Future(), asyncio.Event(), bytearray()
 
 
 class Codex(Contender):
@@ -50,7 +50,7 @@ class Codex(Contender):
     def _notice(self, method, params):
         match method, self._jobs.get(params.get("processId")):
             case "process/output", _Job() as job if params["stream"] == "stdout":
-                job.chunks.append(base64.b64decode(params["chunk"]))
+                job.output += base64.b64decode(params["chunk"])
             case "process/exited", _Job() as job:
                 job.exited.set_result(params["exitCode"])
             case "process/closed", _Job() as job:
@@ -68,4 +68,4 @@ class Codex(Contender):
 
     async def output(self, job):
         await self._jobs[job].closed.wait()
-        return b"".join(self._jobs.pop(job).chunks)
+        return self._jobs.pop(job).output

@@ -107,8 +107,11 @@ class Brood(Contender):
         return 0  # any other ending is an error of the call
 
     async def output(self, job):
+        output = bytearray()
         async with self.http.get(f"/workers/{job}/stdout", raise_for_status=True) as response:
-            return await response.read()
+            async for chunk in response.content.iter_any():
+                output += chunk
+        return output
 
     async def run(self, argv):
         return 0, (await self.call("run", body=argv))["stdout"]["data"].encode()
