@@ -1,5 +1,6 @@
 """Each announced worker yields one `done`, and a subscriber neither misses nor repeats (I10)."""
 
+import json
 import re
 
 import psutil
@@ -200,3 +201,41 @@ def test_a_notice_stops_offering_await_once_a_discarded_result_is_claimed(engine
     engine.call("await", id=worker)
 
     assert engine.events("done")[0]["notice"].endswith(f"brood logs {worker}")
+
+
+def test_events_follow_the_reply_to_a_batch_that_subscribes(engine, gate):
+    engine.call("run", body="true")
+    socket = engine.websocket()
+    calls = [("subscribe", {"after": 0}), ("run", {"body": gate.wait})]
+    batch = [{"jsonrpc": "2.0", "id": name, "method": name, "params": p} for name, p in calls]
+
+    socket.connection.send(json.dumps(batch))
+    engine.until_waiting()
+    gate.open()
+
+    assert [reply["id"] for reply in json.loads(socket.connection.recv())] == ["subscribe", "run"]
+    assert [socket.event()["kind"] for _ in range(4)] == ["born", "done"] * 2
+
+
+def test_every_subscriber_gets_every_event_and_line_in_order_whatever_its_pace(engine):
+    keen, late = engine.websocket(max_queue=None), engine.websocket(max_queue=1)
+    keen.call("subscribe")
+    late.call("subscribe")
+    for _ in range(40):
+        engine.call("watch", body="seq -f %0500g 40", title="lines")
+        engine.call("run", body=["true"])
+    until(lambda: len(engine.events("done")) == 80, "all to settle")
+    journaled = engine.events()
+
+    for socket in (keen, late):
+        seqs, lines = [], {}
+        while len(seqs) < len(journaled):
+            if (event := socket.event())["kind"] == "line":
+                lines[event["id"]].append(int(event["line"]))
+                continue
+            seqs.append(event["seq"])
+            if event["kind"] == "born":
+                lines[event["id"]] = []
+            elif event["title"] == "lines":
+                assert lines.pop(event["id"]) == list(range(1, 41))
+        assert seqs == [event["seq"] for event in journaled]

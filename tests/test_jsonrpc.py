@@ -159,6 +159,7 @@ def test_bad_input_is_explained_and_changes_nothing(engine):
             socket.call("run", **params)
         assert (raised.value.code, raised.value.kind) == (-32602, "invalid_params")
 
+    assert "title" in engine.refusal("watch", body="true").message
     assert engine.call("sessions") == engine.events() == []
     assert engine.spawn("true", title=None, env=None, deadline=None) == 1
 

@@ -380,6 +380,17 @@ def test_a_detached_process_has_no_row_and_outlives_everything(engine, gate, tmp
     assert (tmp_path / "proof").read_text() == f"{tmp_path} free 0022\n"
 
 
+def test_a_detached_process_is_under_none_of_broods_and_the_detachers_death_stops_no_other(engine):
+    for _ in range(2):
+        process = psutil.Process(engine.call("detach", body=FOREVER.split(), title="t")["pid"])
+
+        until(lambda p=process: p.ppid() == os.getpid(), "it to be adopted")
+        [detacher] = named("brood-detacher")
+        detacher.kill()
+        until(lambda: not named("brood-detacher"), "the detacher to die")
+        process.kill()
+
+
 def test_a_process_that_a_worker_detached_is_not_cancelled_with_it(engine):
     worker = engine.spawn(f"brood detach -t apart '{FOREVER}'; {FOREVER}")
     until_sleeping(2)

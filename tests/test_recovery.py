@@ -407,6 +407,24 @@ def test_a_worker_that_kills_its_keeper_panics_and_leaves_no_orphan(engine, new_
     assert engine.call("await", id=other)["stdout"]["data"] == "untouched\n"
 
 
+def test_a_command_that_was_made_ready_does_not_run_unless_its_birth_is_committed(engine, tmp_path):
+    engine.call("run", body="true")
+    birth = {"body": "echo once >> runs; cat runs", "cwd": str(tmp_path), "key": "k"}
+
+    def is_ready():
+        return any(keeper.cwd() == str(tmp_path) for keeper in named("brood-keeper"))
+
+    with journal(engine.home) as database:
+        database.execute("BEGIN IMMEDIATE")  # the engine's commit waits a second for this
+        first = engine.begin("run", **birth)
+        until(lambda: is_ready() or first.done(), "the keeper to be ready")
+        engine.kill()
+    until(lambda: not named("brood-keeper"), "the keepers to go")
+
+    assert list(tmp_path.iterdir()) == []
+    assert engine.start().call("run", **birth)["stdout"]["data"] == "once\n"
+
+
 def test_the_zygotes_death_harms_no_worker_and_stops_no_spawn(engine, gate):
     running = engine.spawn(f"{gate.wait}; echo fine")
 

@@ -67,7 +67,9 @@ async def command(*argv, env=ENV, stdin=subprocess.DEVNULL, check=True):
         status = await exit_of(process)
         size = os.fstat(output.fileno()).st_size
         # Mapped if large, so that no contender pays for a second copy in the benchmark's memory.
-        printed = mmap.mmap(output.fileno(), size) if size >= MIB else os.pread(output.fileno(), size, 0)
+        printed = (
+            mmap.mmap(output.fileno(), size) if size >= MIB else os.pread(output.fileno(), size, 0)
+        )
     if check and status:
         raise RuntimeError(f"{argv} ended with status {status}: {printed[-500:]!r}")
     return status, printed
@@ -87,7 +89,7 @@ async def python_cost():
 
 
 def warm_memory(size):
-    """Use and free this much. A virtual machine's first touch of a page can cost five times more."""
+    """Use and free this much. A virtual machine's first touch of a page can be very slow."""
     with mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE):
         pass
 
