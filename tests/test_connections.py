@@ -5,15 +5,21 @@ import itertools
 import json
 import random
 import threading
+from socket import SHUT_WR
 
 import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.frames import Frame, Opcode
 from websockets.sync.client import unix_connect
 
-from rig import FOREVER, PATIENCE, until
+from rig import FOREVER, PATIENCE, until, until_sleeping
 
 HTTP_2_OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
+WEBSOCKET = (
+    "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+    "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
+)
 
 
 def call(method, id=1, /, **params):
@@ -36,6 +42,10 @@ def chunked(body, size):
 
 def get(path, headers=""):
     return post(b"", headers, f"GET {path} HTTP/1.1")
+
+
+def masked(data, opcode=Opcode.TEXT):
+    return Frame(opcode, data).serialize(mask=True)
 
 
 class Http:
@@ -208,22 +218,89 @@ def test_a_websocket_with_too_many_calls_in_flight_waits_and_loses_none(engine):
 
     until(lambda: engine.call("engine.info")["waits"] >= 16384, "the calls to pile up")
     for _ in range(100):
-        assert engine.call("engine.info")["waits"] < 21_000
+        assert engine.call("engine.info")["waits"] == 16384
     engine.call("signal", id=worker, signal="SIGKILL")
     answered = {json.loads(socket.connection.recv(PATIENCE))["id"] for _ in range(24_000)}
     sender.join()
     assert answered == set(requests)
 
 
-def test_answers_that_a_websocket_does_not_read_cost_bounded_memory(engine):
+@pytest.mark.parametrize("method", ["read", "rpc.discover"])
+def test_answers_that_a_websocket_does_not_read_cost_bounded_memory(engine, method):
     worker = engine.call("run", body="head -c 4M /dev/zero | tr '\\0' x", limit=0)["id"]
-    socket, memory = engine.websocket(max_queue=1), psutil.Process(engine.process.pid).memory_info
+    socket = engine.websocket(max_queue=1).connection
+    memory = psutil.Process(engine.process.pid).memory_info
     before = memory().rss
+    params, count = ({"id": worker, "limit": 4 << 20}, 200) if method == "read" else ({}, 6000)
+    requests = b"".join(masked(call(method, id, **params)) for id in range(count))
 
-    reads = [socket.send("read", id=worker, limit=4 << 20) for _ in range(200)]
-    last = socket.send("session.open", session="last")
+    (sender := threading.Thread(target=socket.socket.sendall, args=[requests])).start()
 
-    until(lambda: len(engine.call("sessions")) == 2, "all the calls to be made")
-    assert memory().rss - before < 200 << 20
-    assert all(socket.result(read)["data"] for read in reads)
-    assert socket.result(last)["session"] == "last"
+    for _ in range(100):  # each is at least a turn of the engine's loop
+        engine.call("sessions")
+        assert memory().rss - before < 200 << 20
+    replies = (socket.recv(PATIENCE, decode=False) for _ in range(count))
+    assert all(b'"result"' in reply[:40] for reply in replies)
+    sender.join()
+
+
+def test_a_wait_that_comes_with_the_close_claims_nothing_and_a_birth_happens(engine):
+    settled, socket = engine.settled("echo kept"), engine.websocket().connection
+    calls = masked(call("await", id=settled)) + masked(call("spawn", body=FOREVER))
+
+    socket.socket.sendall(calls + masked(b"\x03\xe8", Opcode.CLOSE))
+
+    until_sleeping()
+    assert engine.call("await", id=settled)["stdout"]["data"] == "kept\n"
+
+
+def test_a_websocket_that_ends_with_answers_unread_stops_waiting(engine):
+    worker, bare = engine.spawn(FOREVER), engine.connect()
+    bare.sendall(get("/ws", WEBSOCKET))
+    assert b" 101 " in bare.recv(4096)
+    bare.sendall(masked(call("await", id=worker)) + masked(call("rpc.discover")) * 100)
+    engine.until_waiting()
+
+    bare.shutdown(SHUT_WR)
+
+    engine.until_waiting(0)
+
+
+@pytest.mark.parametrize("ahead", [post(call("gathers")), get("/health"), get("/ws", WEBSOCKET)])
+def test_a_request_sent_ahead_does_not_hide_that_a_waiter_has_gone(engine, ahead):
+    worker, bare = engine.spawn(FOREVER), engine.connect()
+    bare.sendall(post(call("await", id=worker)))
+    engine.until_waiting()
+    bare.sendall(ahead)
+    engine.call("sessions")
+
+    bare.close()
+
+    engine.until_waiting(0)
+
+
+def test_requests_sent_ahead_faster_than_they_are_answered_cost_bounded_memory(engine, client):
+    memory = psutil.Process(engine.process.pid).memory_info
+    before, count = memory().rss, 60_000
+
+    sender = client.send_meanwhile([post(call("gathers") + b" " * 500) * count])
+
+    for number in range(count):
+        while client.file.readline() != b"\r\n":
+            pass
+        assert client.file.read(36) == b'{"jsonrpc":"2.0","id":1,"result":[]}'
+        assert number % 1000 or memory().rss - before < 15 << 20
+    sender.join()
+
+
+def test_a_restart_answers_a_batch_that_has_claimed_something(engine):
+    settled, running = engine.settled("echo claimed"), engine.spawn(FOREVER)
+    socket = engine.websocket().connection
+    socket.send(b"[%b,%b]" % (call("await", id=settled), call("await", id=running)))
+    engine.until_waiting()
+
+    engine.restart()
+
+    first, second = json.loads(socket.recv(PATIENCE))
+    assert first["result"]["stdout"]["data"] == "claimed\n"
+    assert second["error"]["data"]["kind"] == "unavailable"

@@ -14,6 +14,10 @@ def request(method, params=None, **more):
     return {"jsonrpc": "2.0", "method": method, **given, **more}
 
 
+def nested_lists(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
 def id_and_answer(reply):
     """The id, with the result or the error's code."""
     if isinstance(reply, list):
@@ -151,7 +155,8 @@ def test_bad_input_is_explained_and_changes_nothing(engine):
         ({"body": "true", "encoding": "latin-1"}, "encoding"),
         ({"body": "true", "owner": 2**64}, "owner"),
         ({"body": "true", "title": "x" * 201}, "--max-title"),
-        ({"body": "true", "meta": json.loads("[" * 99 + "]" * 99)}, "meta"),
+        ({"body": "true", "meta": nested_lists(65)}, "meta"),
+        ({"body": {"kind": "python", "function": "a:b", "args": nested_lists(701)}}, "700 deep"),
     ]
 
     for params, cause in cases:

@@ -1,5 +1,6 @@
 """An engine, a keeper, the zygote or the whole machine goes down, and the truth survives."""
 
+import json
 import os
 import signal
 import socket
@@ -615,3 +616,18 @@ def test_a_blocked_write_is_answered_when_a_worker_that_was_taken_back_ends(engi
     gate.open()
 
     assert blocked.exception(PATIENCE).kind == "conflict"
+
+
+def test_the_deepest_arguments_in_the_deepest_par_outlast_a_crash(engine, gate):
+    deep = json.loads("[" * 700 + "]" * 700)
+    body = {"kind": "python", "function": "builtins:len", "args": deep}
+    for _ in range(62):
+        body = {"kind": "par", "bodies": [body]}
+    engine.call("session.open", session="default", policy={"cap": 200})
+    worker = engine.spawn({"kind": "par", "bodies": [gate.wait, body], "jobs": 1})
+
+    engine.kill()
+    engine.start()
+    gate.open()
+
+    assert str(engine.call("await", id=worker)["outcome"]["value"]).strip("[]").endswith("[1")

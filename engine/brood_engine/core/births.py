@@ -3,7 +3,7 @@
 import msgspec
 
 from brood_engine.core import transitions
-from brood_engine.core.commands import check_shape, seats_for
+from brood_engine.core.commands import check_shape, is_deeper, seats_for
 from brood_engine.core.model import Limits, Node, Place, Plan, Tether
 from brood_engine.core.registry import Registry, Roll
 from brood_protocol.errors import CapReached, InvalidParams, PolicyViolated
@@ -28,7 +28,7 @@ def check_spawn(params: Spawn, owner: Node | None, limits: Limits) -> None:
     check_shape(params.body, owner.depth + 1 if owner else 1, limits)
     if params.meta is None:
         return
-    if _is_deeper(params.meta, _DEEPEST_META):
+    if is_deeper(params.meta, _DEEPEST_META):
         raise InvalidParams(f"`meta` is nested more than {_DEEPEST_META} deep; flatten it")
     if (size := len(msgspec.json.encode(params.meta))) > limits.max_meta:
         raise InvalidParams(
@@ -83,10 +83,3 @@ def _memory(registry: Registry, owner: Node | None) -> int | None:
     """A child gets its parent's limit, or a spawn would be a way round it."""
     parent = registry.worker_around(owner)
     return parent.plan.memory if parent and parent.plan else None
-
-
-def _is_deeper(value: object, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    inner = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_is_deeper(item, levels - 1) for item in inner)

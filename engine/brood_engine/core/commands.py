@@ -8,6 +8,7 @@ from brood_protocol.errors import InvalidParams
 
 _LONGEST_COMMAND = 4096
 _BODIES_SHOWN = 3
+_DEEPEST_ARGUMENTS = 700  # inside the deepest par, they can still be journaled and read back
 
 
 def command_of(body: Body) -> str:
@@ -36,7 +37,11 @@ def seats_for(body: Body) -> int:
 
 
 def check_shape(body: Body, depth: int, limits: Limits) -> None:
-    """Refuse a par or first_of, born at `depth`, that is too wide or too deep."""
+    """Refuse a par or first_of, born at `depth`, that is too wide or too deep, and deep data."""
+    if isinstance(body, PythonBody) and is_deeper([body.args, body.kwargs], _DEEPEST_ARGUMENTS + 1):
+        raise InvalidParams(
+            f"`args` or `kwargs` is nested more than {_DEEPEST_ARGUMENTS} deep; flatten it"
+        )
     if not isinstance(body, FanBody):
         return
     if len(body.bodies) > limits.max_bodies:
@@ -51,6 +56,17 @@ def check_shape(body: Body, depth: int, limits: Limits) -> None:
         )
     for inner in body.bodies:
         check_shape(inner, depth + 1, limits)
+
+
+def is_deeper(value: object, levels: int) -> bool:
+    """Whether JSON has more than this many lists and objects inside one another."""
+    layer = [value]
+    for _ in range(levels + 1):
+        nested = [item for item in layer if isinstance(item, (dict, list))]
+        if not nested:
+            return False
+        layer = [v for item in nested for v in (item.values() if isinstance(item, dict) else item)]
+    return True
 
 
 def _readable(text: Text) -> str:

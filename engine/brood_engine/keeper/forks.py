@@ -84,9 +84,9 @@ class Forks:
         with contextlib.suppress(OSError):
             self._start()
 
-    def request(self, path: str, listener: socket.socket) -> None:
-        """Have a fork take over `listener`. If none can, whoever connected to it sees an end."""
-        self._queue.append((path, listener))
+    def request(self, name: str, given: socket.socket) -> None:
+        """Have a fork take over a socket. If none can, whoever is at its other end sees an end."""
+        self._queue.append((name, given))
         if len(self._queue) == 1:
             self._send_requests()
 
@@ -98,13 +98,13 @@ class Forks:
 
     def _send_requests(self) -> None:
         while self._queue:
-            path, listener = self._queue[0]
+            name, given = self._queue[0]
             is_new = self._control is None
             try:
                 if is_new:
                     _reap_on_exit(self._start())
                 assert self._control
-                socket.send_fds(self._control, [os.fsencode(path)], [listener.fileno()])
+                socket.send_fds(self._control, [os.fsencode(name)], [given.fileno()])
             except BlockingIOError:
                 if self._control:
                     asyncio.get_running_loop().add_writer(self._control.fileno(), self._send_more)
@@ -116,7 +116,7 @@ class Forks:
             except OSError:
                 pass  # out of descriptors or memory
             self._queue.popleft()
-            listener.close()
+            given.close()
 
     def _send_more(self) -> None:
         if self._control:

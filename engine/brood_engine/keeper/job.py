@@ -38,6 +38,8 @@ _MOST_NAMED = 256
 
 
 class Job:
+    """Making one leaves no trace outside the keeper. `start` or `abandon` comes next."""
+
     def __init__(
         self, order: dict[str, Any], poller: select.poll, send: Callable[[Message], None]
     ) -> None:
@@ -60,9 +62,6 @@ class Job:
         self._exited = self._closed = self._kill = self._weigh = self._brief = NEVER
         self._unreported = self._notify = False
         self._news: bool = order["announce"]
-
-    def prepare(self, order: dict[str, Any]) -> None:
-        """All that leaves no trace. `start` or `abandon` comes next."""
         try:
             actions = self.streams.open(order)
             if order["payload"] is not None:

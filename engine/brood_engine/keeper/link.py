@@ -57,6 +57,7 @@ class Link(ABC):
         self.listener: Callable[[Link], None] = lambda link: None
         self.worker: int | None = None
         """Whom the journal has given it to."""
+        self.prepared: int | None = None
         self.began: int | None = None
         """The last worker that it may have started."""
         self.known = fresh
@@ -84,16 +85,19 @@ class Link(ABC):
 
     def prepare(self, order: dict[str, Any]) -> None:
         """Have it get ready for a worker that may never be born. Only if `can_prepare`."""
+        self.prepared = order["worker"]
         self.send(("prepare", order))
 
-    def go(self, worker: int) -> None:
-        self._begin(worker, ("go",))
+    def go(self) -> None:
+        self._begin(self.prepared, ("go",))
 
     def abandon(self) -> None:
-        self.send(("abandon",))
+        if self.prepared is not None:
+            self.prepared = None
+            self.send(("abandon",))
 
-    def _begin(self, worker: int, message: Message) -> None:
-        self.began, self.report, self.armed = worker, None, False
+    def _begin(self, worker: int | None, message: Message) -> None:
+        self.began, self.prepared, self.report, self.armed = worker, None, None, False
         self.send(message)
 
     def arm(self) -> None:

@@ -137,7 +137,6 @@ class Keeper:
     def _prepare(self, order: dict[str, Any]) -> None:
         self._abandon()
         self._prepared = Job(order, self._poller, self._send)
-        self._prepared.prepare(order)
         # The command inherits the score, so under memory pressure the kernel picks it before us.
         self._set_oom_score(_WORKER_OOM_SCORE)
 

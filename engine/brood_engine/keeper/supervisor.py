@@ -37,7 +37,6 @@ class Supervisor:
         self._links: dict[str, Link] = {}
         self._finished: dict[Link, None] = {}
         self._tries: Counter[int] = Counter()
-        self._prepared: tuple[Link, int] | None = None
         self._paused = True
 
     def link_of(self, node: Node) -> Link | None:
@@ -75,9 +74,8 @@ class Supervisor:
     def pause(self) -> None:
         """The registry has been rebuilt from the journal. Reports wait in their links."""
         self._paused = True
-        if self._prepared:
-            self._prepared[0].abandon()
-            self._prepared = None
+        for link in self._links.values():
+            link.abandon()
         self._finished.clear()
         self._match_links()
 
@@ -123,15 +121,14 @@ class Supervisor:
             node = changes.starts[0]
             if (link := self.link_of(node)) and link.can_prepare and link.began != node.id:
                 link.prepare(self._order(node))
-                self._prepared = link, node.id
 
     def carry_out(self, changes: Changes) -> None:
-        if self._prepared:
-            self._prepared[0].go(self._prepared[1])
-            self._prepared = None
         for node in changes.starts:
             if (link := self.link_of(node)) and link.began != node.id:
-                link.start(self._order(node))
+                if link.prepared == node.id:
+                    link.go()
+                else:
+                    link.start(self._order(node))
         for node in changes.stops:
             if link := self.link_of(node):
                 link.send(("stop", self._grace(node)))

@@ -16,6 +16,8 @@ from brood_engine.server.peer import Peer
 
 _WITH_JSON = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"
 _WITHOUT = b"HTTP/1.1 204 No Content\r\n%b\r\n"
+_MOST_AHEAD = 64
+_LARGE_BODY = 1 << 16
 
 
 class Post:
@@ -52,12 +54,15 @@ class Connection(HttpToolsProtocol):
         self._door: Door = self.app_state["door"]
         self._peer = HttpPeer(self)
         self.app_state = {**self.app_state, "peer": self._peer}
-        self._arriving: Post | None = None
+        self._arriving: Any = None
         self._answering: Post | None = None
         self._is_draining = False
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._peer.hang_up()
+
+    def eof_received(self) -> None:
         self._peer.hang_up()
 
     def data_received(self, data: bytes) -> None:
@@ -66,9 +71,11 @@ class Connection(HttpToolsProtocol):
             while data:
                 data = self._parse(data)
         except httptools.HttpParserError:
+            self._peer.hang_up()
             self.send_400_response("this is not a request that HTTP/1.1 allows here")
         else:
             self._serve_if_whole()
+            self._regulate_reading()
 
     def on_headers_complete(self) -> None:
         parser, headers = self.parser, dict(self.headers)
@@ -87,7 +94,6 @@ class Connection(HttpToolsProtocol):
         if earlier is None or earlier.response_complete:
             self._start_asgi_task(post, self.app)
         else:
-            self.flow.pause_reading()
             self.pipeline.appendleft((post, self.app))
 
     def respond(self, status: bytes, answer: bytes | None) -> None:
@@ -109,6 +115,7 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
+        self._regulate_reading()
         if self._arriving:
             self.loop.call_soon(self._serve_if_whole)
 
@@ -118,9 +125,11 @@ class Connection(HttpToolsProtocol):
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             method = self.parser.get_method()
-            if method == b"CONNECT":
+            is_websocket = self._get_upgrade() == b"websocket"
+            is_owed_answer = self.cycle is not None and not self.cycle.response_complete
+            if method == b"CONNECT" or (is_websocket and is_owed_answer):
                 raise httptools.HttpParserError from None
-            if self._get_upgrade() == b"websocket":
+            if is_websocket:
                 self.handle_websocket_upgrade()
                 return b""
             # Java's client and `curl --http2` offer HTTP/2, and the parser then skips the body.
@@ -147,7 +156,6 @@ class Connection(HttpToolsProtocol):
     def _serve_if_whole(self) -> None:
         if (post := self._arriving) is None or self.transport.is_closing():
             return
-        self.flow.resume_reading()
         if post.size > self._door.largest or len(post.body) > self._door.largest:
             self._arriving, self._answering = None, post
             self.respond(b"413 Content Too Large", self._door.too_large())
@@ -155,6 +163,16 @@ class Connection(HttpToolsProtocol):
             self._arriving, self._answering = None, post
             body, post.body = bytes(post.body), bytearray()
             rpc.serve(self._door.service, self._peer, body)
+
+    def _regulate_reading(self) -> None:
+        """uvicorn would pause at the first request sent ahead, and so miss its caller's going."""
+        if self.pipeline or self.flow.read_paused:
+            latest = self.cycle
+            is_waiting = not (latest.response_complete or latest is self._arriving)
+            if len(self.pipeline) >= _MOST_AHEAD or (is_waiting and len(latest.body) > _LARGE_BODY):
+                self.flow.pause_reading()
+            else:
+                self.flow.resume_reading()
 
     def _finish(self) -> None:
         post, self._answering, self._is_draining = self._answering, None, False

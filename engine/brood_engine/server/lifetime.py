@@ -147,7 +147,7 @@ async def _end_calls(service: Service, state: ServerState) -> None:
         await asyncio.wait(service.acts.values(), timeout=_LAST_ANSWERS)
     for call in list(service.calls):
         call.interrupt(service.farewell())
-    await _until(lambda: not service.calls, _LAST_ANSWERS)
+    await _until(lambda: not (service.calls or service.unanswered), _LAST_ANSWERS)
     for connection in list(state.connections):
         connection.shutdown()
     await _until(lambda: not state.connections, _LAST_ANSWERS)

@@ -27,7 +27,12 @@ class Peer(ABC):
         """Answer one request or batch; None if it held only notifications. Never blocks."""
 
     def unsent(self) -> int:
-        return self.promised + (0 if self.gone else self.transport.get_write_buffer_size())
+        return self.promised + self.transport.get_write_buffer_size()
+
+    def close(self) -> None:
+        """A transport tells of its end only once it has written all that it holds."""
+        self.hang_up()
+        self.transport.close()
 
     def hang_up(self) -> None:
         self.gone = True

@@ -85,6 +85,7 @@ def error_reply(request: RequestId, refusal: Refusal, method: str = "") -> bytes
 
 def serve(service: Service, peer: Peer, text: bytes) -> None:
     """Begin on a request or a batch. The peer gets one `reply`, perhaps before this returns."""
+    service.unanswered += 1
     eager.advance(_serve(_Exchange(service, peer, []), text.removeprefix(codecs.BOM_UTF8)))
 
 
@@ -98,6 +99,7 @@ async def _serve(exchange: _Exchange, text: bytes) -> None:
             reply = await _answer_one(exchange, request)
         else:
             reply = await _answer_batch(exchange, request)
+    exchange.service.unanswered -= 1
     exchange.peer.reply(reply)
     for call in exchange.calls:
         exchange.peer.promised -= call.shown

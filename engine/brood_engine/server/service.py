@@ -25,6 +25,8 @@ class Service:
         self.metrics = Metrics(engine)
         self.detacher = Forks("detacher", engine.home, premises.descriptor_limit)
         self.calls: dict[Call, None] = {}
+        self.unanswered = 0
+        """Requests and batches. A batch is answered a little after its last call has closed."""
         self.keyed: dict[tuple[str, str], Call] = {}
         self.acts: dict[Hashable, asyncio.Task[object]] = {}
         self.turn_to_act = asyncio.Lock()

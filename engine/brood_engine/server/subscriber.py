@@ -11,6 +11,7 @@ import sqlite3
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from brood_engine.core.model import Node
 from brood_engine.log import log
@@ -39,13 +40,13 @@ class Listener(Peer):
     def send(self, frames: bytes) -> None:
         """Never blocks, but may clear `has_room` until `resume`."""
 
-    def subscribe(self, feed: Feed, session: str, cursor: int) -> Callable[[], None]:
+    def subscribe(self, feed: Feed, session: str, cursor: int) -> Callable[[], None] | None:
         """Gives the means to begin. The subscriber must first have its reply."""
+        if self.gone:
+            return None
         if old := self._subscribers.pop(session, None):
             old.stop()
         subscriber = self._subscribers[session] = Subscriber(feed, session, cursor, self)
-        if self.gone:
-            self.hang_up()
         return subscriber.begin
 
     def resume(self) -> None:
@@ -59,6 +60,11 @@ class Listener(Peer):
             self._subscribers.popitem()[1].stop()
 
 
+class _Watched(NamedTuple):
+    offsets: dict[Stream, int]
+    stir: Callable[[], None]
+
+
 class Subscriber:
     def __init__(self, feed: Feed, session: str, cursor: int, listener: Listener) -> None:
         self._feed, self._engine = feed, feed.engine
@@ -66,9 +72,8 @@ class Subscriber:
         self._page: deque[Event] = deque()
         self._behind = True
         """The journal may have events after `_cursor`."""
-        self._offsets: dict[int, dict[Stream, int]] = {}
+        self._watched: dict[int, _Watched] = {}
         self._stirred: dict[int, None] = {}
-        self._stirrers: dict[int, Callable[[], None]] = {}
         self._begun = self._stopped = False
         roll = self._engine.registry.rolls.get(session)
         for node in roll.seats.values() if roll else ():
@@ -86,11 +91,11 @@ class Subscriber:
         del followers[self]
         if not followers:
             del self._feed.followers[self._session]
-        for worker in list(self._offsets):
+        for worker in list(self._watched):
             self._unwatch(worker)
 
     def offer(self, events: list[Event], frames: bytes) -> None:
-        has_lines_first = self._offsets and any(map(self._follows_lines, events))
+        has_lines_first = self._watched and any(map(self._follows_lines, events))
         if self._behind or has_lines_first or not self._listener.has_room:
             self._behind = True
             self.plan_turn()
@@ -99,9 +104,9 @@ class Subscriber:
             self._listener.send(frames)
 
     def watch(self, worker: int, stdout: int = 0, stderr: int = 0) -> None:
-        if len(self._offsets) < _MOST_WATCHED:
-            self._offsets[worker] = {"stdout": stdout, "stderr": stderr}
-            self._stirrers[worker] = functools.partial(self._stir, worker)
+        if len(self._watched) < _MOST_WATCHED:
+            offsets: dict[Stream, int] = {"stdout": stdout, "stderr": stderr}
+            self._watched[worker] = _Watched(offsets, functools.partial(self._stir, worker))
             self._stir(worker)
 
     def plan_turn(self) -> None:
@@ -118,7 +123,7 @@ class Subscriber:
                 self._send_lines(next(iter(self._stirred)))
         except (OSError, sqlite3.Error) as error:
             log.warning("a subscriber was cut off, and can resume from its last event: %s", error)
-            self._listener.transport.close()
+            self._listener.close()
         else:
             self.plan_turn()
 
@@ -127,16 +132,15 @@ class Subscriber:
         self.plan_turn()
 
     def _unwatch(self, worker: int) -> None:
-        del self._offsets[worker]
         self._stirred.pop(worker, None)
-        self._engine.activity.forget(worker, self._stirrers.pop(worker))
+        self._engine.activity.forget(worker, self._watched.pop(worker).stir)
 
     def _start_of_last_line(self, node: Node, stream: Stream) -> int:
         end = self._engine.outputs.read_end(node, stream, _LONGEST_LINE)
         return node.stored(stream).size - len(end.rpartition(b"\n")[2])
 
     def _follows_lines(self, event: Event) -> bool:
-        return isinstance(event, DoneEvent) and event.id in self._offsets
+        return isinstance(event, DoneEvent) and event.id in self._watched
 
     def _catch_up(self) -> None:
         page, events = self._page, []
@@ -159,7 +163,7 @@ class Subscriber:
         if node is None or node.wiped:
             self._unwatch(worker)
             return
-        engine.activity.listen(worker, self._stirrers[worker])
+        engine.activity.listen(worker, self._watched[worker].stir)
         session, title = node.session, node.title
         if lines := [
             LineEvent(session, worker, title, stream, line)
@@ -174,7 +178,7 @@ class Subscriber:
             engine.keepers.arm(node)
 
     def _take_lines(self, node: Node, stream: Stream) -> list[str]:
-        offsets = self._offsets[node.id]
+        offsets = self._watched[node.id].offsets
         start, data = self._engine.outputs.read(node, stream, offsets[stream], _LONGEST_LINE)
         may_grow = node.outcome is None and start + len(data) == node.stored(stream).size
         if b"\n" in data:

@@ -1,6 +1,7 @@
 """`GET /ws`: JSON-RPC calls that run side by side, and pushed events."""
 
 import asyncio
+from collections import deque
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -14,9 +15,11 @@ from websockets.server import ServerProtocol
 from brood_engine.server import rpc
 from brood_engine.server.door import Door, problem
 from brood_engine.server.frames import frame
+from brood_engine.server.service import Service
 from brood_engine.server.subscriber import Listener
 
 _MOST_UNANSWERED = 16384
+_MOST_UNREAD = 80 << 20  # more than views of output add up to; see `Call.allow`
 
 
 class WebSocket(asyncio.Protocol):
@@ -30,11 +33,14 @@ class WebSocket(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._peer = _SocketPeer(self.transport)
+        self._peer = _SocketPeer(self.transport, self._door.service)
         self._connections.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
+        self._peer.hang_up()
+
+    def eof_received(self) -> None:
         self._peer.hang_up()
 
     def pause_writing(self) -> None:
@@ -49,11 +55,13 @@ class WebSocket(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._wire.receive_data(data)
+        if self._wire.close_sent:  # first, so that a wait that came with the close claims nothing
+            self._peer.hang_up()
         for event in self._wire.events_received():
             if isinstance(event, Request):
                 self._wire.send_response(self._respond(event))
-                self._send_what_is_due()
-            elif isinstance(event, Frame) and event.opcode in DATA_OPCODES and not self._peer.gone:
+                break  # nothing follows it, and if it was refused nothing may
+            if isinstance(event, Frame) and event.opcode in DATA_OPCODES:
                 self._message.append(event)
                 if event.fin and not self._serve_message():
                     break
@@ -79,8 +87,7 @@ class WebSocket(asyncio.Protocol):
             except UnicodeDecodeError:
                 self._wire.fail(CloseCode.INVALID_DATA, "a text message must be UTF-8")
                 return False
-        self._peer.expect_reply()
-        rpc.serve(self._door.service, self._peer, text)
+        self._peer.take(text)
         return True
 
     def _send_what_is_due(self) -> None:
@@ -88,36 +95,36 @@ class WebSocket(asyncio.Protocol):
         if due := self._wire.data_to_send():
             self._peer.send(b"".join(due))
             if self._wire.state is not OPEN or self._wire.close_sent:
-                self._peer.hang_up()
-                self.transport.close()
+                self._peer.close()
 
 
 class _SocketPeer(Listener):
-    """Reading pauses while too many requests are unanswered, or their replies unread."""
+    """Its requests wait, and no more are read, while too many are unanswered or too much unread."""
 
-    def __init__(self, transport: asyncio.Transport) -> None:
+    def __init__(self, transport: asyncio.Transport, service: Service) -> None:
         super().__init__(transport)
-        self._unanswered = self._unread = 0
+        self._service, self._loop = service, service.engine.loop
+        self._inbox: deque[bytes] = deque()
+        self._unanswered = 0
         self._is_paused = False
         self._gathered: list[bytes] = []
 
-    def expect_reply(self) -> None:
-        self._unanswered += 1
-        self._regulate()
+    def take(self, text: bytes) -> None:
+        self._inbox.append(text)
+        self._serve_inbox()
 
     def reply(self, answer: bytes | None) -> None:
         self._unanswered -= 1
-        self._unread += not self.has_room
         if answer and self._unanswered:
             # The calls that one commit lets go share one write.
             if not self._gathered:
-                asyncio.get_running_loop().call_soon(self.send, b"")
+                self._loop.call_soon(self._send_gathered)
             self._gathered.append(frames := frame(answer))
             self.promised += len(frames)
         elif answer:
             self.send(frame(answer))
         if self._is_paused:
-            self._regulate()
+            self._loop.call_soon(self._serve_inbox)
 
     def send(self, frames: bytes) -> None:
         if self._gathered:
@@ -129,11 +136,16 @@ class _SocketPeer(Listener):
 
     def resume(self) -> None:
         super().resume()
-        self._unread = 0
-        self._regulate()
+        self._loop.call_soon(self._serve_inbox)
 
-    def _regulate(self) -> None:
-        is_full = self._unanswered + self._unread >= _MOST_UNANSWERED
-        if is_full != self._is_paused and not self.transport.is_closing():
-            self._is_paused = is_full
-            (self.transport.pause_reading if is_full else self.transport.resume_reading)()
+    def _send_gathered(self) -> None:
+        self.send(b"")
+        self._serve_inbox()
+
+    def _serve_inbox(self) -> None:
+        while self._inbox and self._unanswered < _MOST_UNANSWERED and self.unsent() < _MOST_UNREAD:
+            self._unanswered += 1
+            rpc.serve(self._service, self, self._inbox.popleft())
+        if bool(self._inbox) != self._is_paused and not self.transport.is_closing():
+            self._is_paused = not self._is_paused
+            (self.transport.pause_reading if self._is_paused else self.transport.resume_reading)()
