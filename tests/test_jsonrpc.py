@@ -156,7 +156,7 @@ def test_bad_input_is_explained_and_changes_nothing(engine):
         ({"body": "true", "owner": 2**64}, "owner"),
         ({"body": "true", "title": "x" * 201}, "--max-title"),
         ({"body": "true", "meta": nested_lists(65)}, "meta"),
-        ({"body": {"kind": "python", "function": "a:b", "args": nested_lists(701)}}, "700 deep"),
+        ({"body": {"kind": "python", "function": "a:b", "args": nested_lists(601)}}, "600 deep"),
     ]
 
     for params, cause in cases:

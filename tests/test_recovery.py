@@ -618,10 +618,11 @@ def test_a_blocked_write_is_answered_when_a_worker_that_was_taken_back_ends(engi
     assert blocked.exception(PATIENCE).kind == "conflict"
 
 
-def test_the_deepest_arguments_in_the_deepest_par_outlast_a_crash(engine, gate):
-    deep = json.loads("[" * 700 + "]" * 700)
+def test_the_deepest_arguments_in_the_deepest_par_outlast_a_crash(start_engine, gate):
+    engine = start_engine("--max-depth", "128")
+    deep = json.loads("[" * 600 + "]" * 600)
     body = {"kind": "python", "function": "builtins:len", "args": deep}
-    for _ in range(62):
+    for _ in range(126):
         body = {"kind": "par", "bodies": [body]}
     engine.call("session.open", session="default", policy={"cap": 200})
     worker = engine.spawn({"kind": "par", "bodies": [gate.wait, body], "jobs": 1})

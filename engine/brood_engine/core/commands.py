@@ -8,7 +8,7 @@ from brood_protocol.errors import InvalidParams
 
 _LONGEST_COMMAND = 4096
 _BODIES_SHOWN = 3
-_DEEPEST_ARGUMENTS = 700  # inside the deepest par, they can still be journaled and read back
+_DEEPEST_ARGUMENTS = 600  # inside the deepest par, they can still be journaled and read back
 
 
 def command_of(body: Body) -> str:

@@ -1,4 +1,4 @@
-"""Between the core and the keepers: orders go out after a commit, and reports become transitions.
+"""Between the core and the keepers: commands start after a commit, and reports become transitions.
 
 Recovery is no special case. The engine pauses, gathers every keeper's latest report, and applies
 them by the same code as live ones, in the order in which things happened.
