@@ -14,7 +14,7 @@ from brood_engine.server import rpc
 from brood_engine.server.door import Door
 from brood_engine.server.peer import Peer
 
-_WITH_JSON = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n%b"
+_WITH_JSON = b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%b\r\n"
 _WITHOUT = b"HTTP/1.1 204 No Content\r\n%b\r\n"
 _MOST_AHEAD = 64
 _LARGE_BODY = 1 << 16
@@ -100,9 +100,8 @@ class Connection(HttpToolsProtocol):
         if self._answering is None or self.transport.is_closing():
             return
         last = b"" if self._answering.keep_alive else b"connection: close\r\n"
-        self.transport.write(
-            _WITH_JSON % (status, len(answer), last, answer) if answer else _WITHOUT % last
-        )
+        head = _WITH_JSON % (status, len(answer), last) if answer else _WITHOUT % last
+        self.transport.writelines((head, answer or b""))
         # Whoever sends requests ahead and reads no answers is not given more.
         self._is_draining = self.flow.write_paused
         if not self._is_draining:
