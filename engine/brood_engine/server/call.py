@@ -14,6 +14,7 @@ from msgspec import structs
 
 from brood_engine.core.model import Node, Receipt
 from brood_engine.core.waits import Wait
+from brood_engine.server import eager
 from brood_engine.server.peer import Peer
 from brood_engine.signals import Signals
 from brood_protocol.errors import Conflict, Refusal, Timeout
@@ -237,7 +238,7 @@ class Call:
                     "look, and repeat it with a new key if it did not"
                 )
             self.record()
-            acts[name] = self.engine.loop.create_task(self._act(act))
+            acts[name] = eager.start(self._act(act))
             acts[name].add_done_callback(lambda _: acts.pop(name))
         answer = await self.follow(acts[name])
         if isinstance(answer, Refusal):

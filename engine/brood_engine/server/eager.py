@@ -8,7 +8,21 @@ Python 3.11 has no eager tasks. The coroutine has no task: it cannot be cancelle
 import asyncio
 from collections.abc import Coroutine
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def start(coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    async def run() -> None:
+        try:
+            result.set_result(await coroutine)
+        except Exception as error:
+            result.set_exception(error)
+
+    result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    advance(run())
+    return result
 
 
 def advance(coroutine: Coroutine[Any, None, None], _done: object = None) -> None:

@@ -76,7 +76,14 @@ async def workers(call: Call, params: p.Workers) -> object:
                     encoded[node.id] = msgspec.json.encode(rows.worker_row(node, now))
             await asyncio.sleep(0)
             call.check()
-    return msgspec.Raw(b"[" + b",".join([encoded[number] for number in sorted(encoded)]) + b"]")
+    listing = bytearray(b"[")
+    for count, number in enumerate(sorted(encoded), 1):
+        listing += b"," if count > 1 else b""
+        listing += encoded.pop(number)
+        if not count % (8 * _ROWS_AT_A_TIME):
+            await asyncio.sleep(0)
+    listing += b"]"
+    return msgspec.Raw(listing)
 
 
 @handles("gathers")

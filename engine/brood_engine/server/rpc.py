@@ -113,7 +113,7 @@ async def _answer_batch(exchange: _Exchange, request: list[Raw]) -> bytes | None
         way_out = "split it, or raise --max-batch" if request else "put a request in it"
         problem = f"a batch holds 1 to {most} requests, and this has {len(request)}; {way_out}"
         return error_reply(None, InvalidRequest(problem))
-    replies = await asyncio.gather(*(_answer_part(exchange, part) for part in request))
+    replies = await asyncio.gather(*(eager.start(_answer_part(exchange, part)) for part in request))
     return b"[" + b",".join(filter(None, replies)) + b"]" if any(replies) else None
 
 

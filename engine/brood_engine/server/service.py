@@ -28,7 +28,7 @@ class Service:
         self.unanswered = 0
         """Requests and batches. A batch is answered a little after its last call has closed."""
         self.keyed: dict[tuple[str, str], Call] = {}
-        self.acts: dict[Hashable, asyncio.Task[object]] = {}
+        self.acts: dict[Hashable, asyncio.Future[object]] = {}
         self.turn_to_act = asyncio.Lock()
         self.leaving = asyncio.Event()
         self.restart = False
