@@ -56,7 +56,7 @@ async def round_trip(scale):
     """Start `true` and get its result."""
     kinds = [BroodOnHttp, Brood, *PEERS]
     times = await _side_by_side(
-        kinds, TRUE, lambda each: timed(each.run_true)(), scale(40), 20, scale(3)
+        kinds, TRUE, lambda each: timed(each.run_true)(), scale(150), 20, scale(12)
     )
     row = Comparison("Start `true` and get its result", "ms", times)
     return [row, *row.targets(SweRex.name, 1.4, 2), *row.targets(Codex.name, 4)]
