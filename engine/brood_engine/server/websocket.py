@@ -9,7 +9,7 @@ from uvicorn.server import ServerState
 from websockets.datastructures import Headers
 from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode
 from websockets.http11 import Request, Response
-from websockets.protocol import OPEN
+from websockets.protocol import OPEN, SEND_EOF
 from websockets.server import ServerProtocol
 
 from brood_engine.server import rpc
@@ -50,10 +50,16 @@ class WebSocket(asyncio.Protocol):
         self._peer.resume()
 
     def shutdown(self) -> None:
-        self._wire.fail(CloseCode.SERVICE_RESTART)
+        self._peer.hang_up()
+        if self._peer.had_last_answer and self._wire.state is OPEN:
+            # Wait for its close. A client that cannot send one may drop what came just before ours.
+            self._wire.send_close(CloseCode.SERVICE_RESTART)
+        else:
+            self._wire.fail(CloseCode.SERVICE_RESTART)
         self._send_what_is_due()
 
     def data_received(self, data: bytes) -> None:
+        is_closing = self._wire.close_sent is not None
         self._wire.receive_data(data)
         if self._wire.close_sent:  # first, so that a wait that came with the close claims nothing
             self._peer.hang_up()
@@ -61,7 +67,7 @@ class WebSocket(asyncio.Protocol):
             if isinstance(event, Request):
                 self._wire.send_response(self._respond(event))
                 break  # nothing follows it, and if it was refused nothing may
-            if isinstance(event, Frame) and event.opcode in DATA_OPCODES:
+            if isinstance(event, Frame) and event.opcode in DATA_OPCODES and not is_closing:
                 self._message.append(event)
                 if event.fin and not self._serve_message():
                     break
@@ -94,7 +100,7 @@ class WebSocket(asyncio.Protocol):
         """What the library has to say: the handshake, a pong, or the close."""
         if due := self._wire.data_to_send():
             self._peer.send(b"".join(due))
-            if self._wire.state is not OPEN or self._wire.close_sent:
+            if due[-1] == SEND_EOF:
                 self._peer.close()
 
 
@@ -104,6 +110,8 @@ class _SocketPeer(Listener):
     def __init__(self, transport: asyncio.Transport, service: Service) -> None:
         super().__init__(transport)
         self._service, self._loop = service, service.engine.loop
+        self.had_last_answer = False
+        """It was answered while the engine was going."""
         self._inbox: deque[bytes] = deque()
         self._unanswered = 0
         self._is_paused = False
@@ -115,6 +123,7 @@ class _SocketPeer(Listener):
 
     def reply(self, answer: bytes | None) -> None:
         self._unanswered -= 1
+        self.had_last_answer = self._service.leaving.is_set()
         if answer and self._unanswered:
             # The calls that one commit lets go share one write.
             if not self._gathered:
