@@ -64,9 +64,10 @@ def test_an_engine_outlives_its_cluster_and_starts_another(start_engine):
 
     assert ending(engine.failure("await", id=remote)["outcome"]) == "panic"
     until_sleeping(0)
+    again = engine.cli("run", "--cpus", "1", "echo again")  # while the old one is still going down
+    assert (again.stdout, again.stderr) == (b"again\n", b"")
     engine.call("write", id=local, data="unharmed", close=True)
     assert engine.call("await", id=local)["stdout"]["data"] == "unharmed"
-    assert engine.cli("run", "--cpus", "1", "echo again").stdout == b"again\n"
 
 
 def test_without_the_extra_it_says_what_to_install():

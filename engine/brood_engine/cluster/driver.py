@@ -85,8 +85,7 @@ class Driver:
                 unsent.release()
             self._remotes[name] = Remote(name, self)
             self._remotes[name].start(message[1])
-            if self.nodes:
-                self._remotes[name].check(self.nodes)
+            self._remotes[name].check(self.nodes)
         elif remote := self._remotes.get(name):
             if verb == "release":
                 self._remotes.pop(name).release()

@@ -130,7 +130,7 @@ class Cluster:
         if resources is None:
             return
         bundle = demands.bundle_of(resources)
-        if self._nodes is None:
+        if not self._nodes:  # a cluster with no node at all is on its way down
             self._start_driver()
             if self._trouble:
                 raise Unavailable(self._unreachable(), retry=False)

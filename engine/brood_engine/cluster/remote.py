@@ -61,8 +61,11 @@ class Remote:
             self._tell(("reply", message[1], _NOT_STARTED))
 
     def check(self, nodes: demands.Nodes) -> None:
-        """The last node that it could have waited for may have left."""
-        if self._order and (reason := demands.shortfall(self._order["resources"], nodes)):
+        """The last node that it could have waited for may have left.
+
+        No node at all is the whole cluster going down, and the next driver takes the order up.
+        """
+        if nodes and self._order and (reason := demands.shortfall(self._order["resources"], nodes)):
             self._end_unstarted(unstartable=(126, reason))
 
     def release(self) -> None:
