@@ -5,14 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from brood_protocol.bodies import (
-    Body,
-    Command,
-    FanBody,
-    Text,
-    check_body,
-    refuse_nul,
-)
+from brood_protocol.bodies import Body, Command, FanBody, Text, check_body, refuse_nul
 from brood_protocol.data import Stream, Titles
 
 DEFAULT_SESSION = "default"

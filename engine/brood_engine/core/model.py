@@ -17,7 +17,7 @@ class Now(Struct, frozen=True, gc=False):
     wall: float
 
 
-def to_microseconds(seconds: float) -> float:
+def round_seconds(seconds: float) -> float:
     """As `round(seconds, 6)`, which goes by way of a string."""
     return int(seconds * 1e6 + 0.5) / 1e6 if seconds > 0 else 0.0
 

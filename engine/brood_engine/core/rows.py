@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from brood_engine.core.model import Node, Now, to_microseconds
+from brood_engine.core.model import Node, Now, round_seconds
 from brood_engine.core.registry import Roll
 from brood_protocol import data
 from brood_protocol.endings import describe
@@ -20,7 +20,7 @@ def owner(node: Node) -> data.Owner:
 
 
 def elapsed(node: Node, now: Now) -> float:
-    return node.elapsed if node.outcome else to_microseconds(now.steady - node.born)
+    return node.elapsed if node.outcome else round_seconds(now.steady - node.born)
 
 
 def without_value(outcome: data.Outcome) -> data.Outcome:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from brood_engine.core import rows
 from brood_engine.core.commands import command_of, title_of
-from brood_engine.core.model import Fan, Node, Plan, is_failure, to_microseconds
+from brood_engine.core.model import Fan, Node, Plan, is_failure, round_seconds
 from brood_engine.core.registry import Registry, Roll
 from brood_protocol.bodies import Body, FanBody, FirstOfBody, ParBody
 from brood_protocol.data import (
@@ -249,7 +249,7 @@ def join(registry: Registry, owner: Node, child: Node) -> None:
         owner.culprit = child.id  # if the owner is cut short, its outcome will not tell of this
     if child.usage:
         own = owner.usage or Usage(0, 0)
-        cpu = to_microseconds(own.cpu + child.usage.cpu)
+        cpu = round_seconds(own.cpu + child.usage.cpu)
         owner.usage = Usage(cpu, max(own.max_rss, child.usage.max_rss))
     registry.host.join(owner, child)
     registry.changed(owner)
@@ -271,7 +271,7 @@ def settle(registry: Registry, node: Node, ending: Outcome) -> Outcome:
         node.outcome = Ok(ending.value, partial=True)
     else:
         node.outcome = node.verdict or ending
-    node.elapsed = to_microseconds(registry.now.steady - node.born)
+    node.elapsed = round_seconds(registry.now.steady - node.born)
     node.settled = registry.now.wall
     node.plan = node.tether = None
     if isinstance(ending, Ok):

@@ -6,14 +6,13 @@ them by the same code as live ones, in the order in which things happened.
 
 from __future__ import annotations
 
-import operator
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from brood_engine.core import ownership, transitions
-from brood_engine.core.model import Node, to_microseconds
+from brood_engine.core.model import Node, round_seconds
 from brood_engine.core.registry import Changes, Registry
 from brood_engine.keeper import endings
 from brood_engine.keeper.link import Launcher, Link, Report
@@ -24,7 +23,6 @@ from brood_protocol.text import printable
 if TYPE_CHECKING:
     from brood_engine.engine import Engine
 
-_when = operator.itemgetter(0)
 _MOST_TRIES = 3
 _ROUNDING = 1e-5  # so that a deadline that a keeper enforced has passed for the engine too
 
@@ -178,7 +176,7 @@ class Supervisor:
             node, report = registry.nodes.get(link.worker or 0), link.report
             if node and report and report.worker == node.id:
                 steps += self._steps(node, report)
-        steps.sort(key=_when)
+        steps.sort(key=lambda step: step[0])
         for when, step, node, report in steps:
             engine.begin(engine.clock.then(when + offset + _ROUNDING))
             ownership.pass_time(registry)
@@ -261,7 +259,7 @@ def _note_failure(registry: Registry, node: Node, report: Report) -> None:
 
 
 def _note_end(registry: Registry, node: Node, report: Report) -> None:
-    node.usage = report.usage and Usage(to_microseconds(report.usage[0]), report.usage[1])
+    node.usage = report.usage and Usage(round_seconds(report.usage[0]), report.usage[1])
     if node.ending is None:
         transitions.end_body(registry, node, endings.ending(node, report))
     _note_left(registry, node, report)

@@ -30,8 +30,6 @@ def check_stored(node: Node) -> None:
 
 
 async def _streams(call: Call, node: Node, view: View) -> tuple[Output, Output]:
-    if not (node.stdout.size or node.stderr.size):
-        return views.EMPTY, views.EMPTY
     limit = call.allow(view.limit, node.stdout.size, node.stderr.size)
     return (
         await views.output(call.engine.outputs, node, "stdout", limit, view.encoding),

@@ -10,7 +10,7 @@ from brood_engine.store.output import Outputs, whole_start
 from brood_protocol.data import Chunk, Output, Stream
 from brood_protocol.params import Encoding
 
-EMPTY = Output("", 0, 0, "")
+_EMPTY = Output("", 0, 0, "")
 _CLEANED_IN_PLACE = 1 << 14
 _LONGEST_CHARACTER = 4
 _LONGEST_ESCAPE = 256
@@ -22,7 +22,7 @@ async def output(
     """All of it if it fits in `limit`, and else its head and its tail."""
     stored, final = node.stored(stream), node.outcome is not None
     if not stored.size:
-        return EMPTY
+        return _EMPTY
     start, head = outputs.read(
         node, stream, 0, limit if stored.size <= limit else limit - limit // 2
     )
