@@ -6,6 +6,7 @@ FROM ${BASE} AS build
 WORKDIR /src
 COPY pyproject.toml README.md deploy/constraints.txt ./
 COPY protocol protocol
+COPY common common
 COPY engine engine
 COPY clients clients
 RUN python -m venv /opt/brood \

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 
-from brood_protocol.home import AUTOSTARTED, KEEPER, SCOPE, SOCKET, find_home
+from brood_common.home import AUTOSTARTED, KEEPER, SCOPE, SOCKET, find_home
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

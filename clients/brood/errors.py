@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 
 from brood._api.result import Result
+from brood_common.text import printable
 from brood_protocol import data, errors
 from brood_protocol.endings import describe
-from brood_protocol.text import printable
 
 
 class BroodError(Exception):

@@ -8,7 +8,7 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 
 from brood.endpoint import Endpoint
 from brood.wire import probe
-from brood_protocol.home import SocketAddress
+from brood_common.home import SocketAddress
 
 HANDSHAKE_ERRORS = (WebSocketException, ValueError, EOFError)
 """A bad URL or certificate is a ValueError."""

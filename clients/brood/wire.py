@@ -10,7 +10,7 @@ import _socket
 import time
 
 from brood.endpoint import Endpoint, Outage, Unreachable
-from brood_protocol.home import SocketAddress
+from brood_common.home import SocketAddress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable
 
 from brood_engine import settings
-from brood_engine.keeper.linux import ProcessTitle
-from brood_engine.premises import HANDLED_SIGNALS, AlreadyRunning, Premises
+from brood_engine.state_dir import HANDLED_SIGNALS, AlreadyRunning, StateDir
+from brood_keeper.platform.linux import ProcessTitle
 
 
 def main() -> int:
@@ -17,27 +17,27 @@ def main() -> int:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would hide exit statuses
     chosen = settings.parse(sys.argv[1:])
     try:
-        premises = Premises(chosen)
+        state_dir = StateDir(chosen)
     except AlreadyRunning:
         if chosen.background:
             return 0
         raise
-    ready = _go_to_background() if chosen.background and not premises.restarted else lambda: None
-    premises.sign_lock()
+    ready = _go_to_background() if chosen.background and not state_dir.restarted else lambda: None
+    state_dir.sign_lock()
     ProcessTitle(b"brood-engine").take()
 
     # Late, so that clients can queue on the socket, and a rival gives up, while this loads.
     gc.disable()  # `serve` enables it, once the modules are in
-    from brood_engine.keeper.forks import Forks
+    from brood_engine.keepers.forks import Forks
 
-    zygote = Forks("zygote", chosen.home, premises.descriptor_limit)
+    zygote = Forks("zygote", chosen.home, state_dir.descriptor_limit)
     zygote.start_ahead()
-    from brood_engine.server.lifetime import serve
+    from brood_engine.main import serve
 
     try:
-        serve(chosen, premises, zygote, ready)
+        serve(chosen, state_dir, zygote, ready)
     except settings.CannotServe:
-        premises.vacate()
+        state_dir.vacate()
         raise
     return 0
 

@@ -10,25 +10,25 @@ import os
 import sqlite3
 from collections.abc import Callable
 
+from brood_common.home import boot_id
+from brood_common.text import format_size
 from brood_engine.clock import Clock
 from brood_engine.core import ownership, transitions
 from brood_engine.core.model import Limits, Node, Now
 from brood_engine.core.registry import Changes, Registry
-from brood_engine.keeper.link import REBOOTED, Launcher
-from brood_engine.keeper.orders import Orders
-from brood_engine.keeper.supervisor import Supervisor
+from brood_engine.journal.journal import Journal
+from brood_engine.keepers.launch import Orders
+from brood_engine.keepers.link import REBOOTED, Launcher
+from brood_engine.keepers.supervisor import Supervisor
 from brood_engine.log import log
+from brood_engine.notifier import Notifier
+from brood_engine.output.files import Outputs
 from brood_engine.settings import FAILED, CannotServe
-from brood_engine.signals import Signals
-from brood_engine.store.journal import Journal
-from brood_engine.store.output import Outputs
-from brood_engine.store.sweeper import Sweeper
-from brood_engine.tethers import Tethers
+from brood_engine.upkeep.sweeper import Sweeper
+from brood_engine.upkeep.tethers import Tethers
 from brood_protocol.data import Done, Panic
 from brood_protocol.endings import describe
 from brood_protocol.errors import Unavailable
-from brood_protocol.home import boot_id
-from brood_protocol.text import format_size
 
 _TRY_DISK_AGAIN = 1.0
 _LONGEST_TIMER = 86400.0
@@ -47,7 +47,7 @@ class Engine:
         self.keepers = Supervisor(self, launcher)
         self.sweeper = Sweeper(self)
         self.tethers = Tethers(self)
-        self.activity: Signals[int] = Signals()
+        self.activity: Notifier[int] = Notifier()
         """By worker: it has more output, or has changed."""
         self.after_commit: list[Callable[[Changes], None]] = []
         self.after_rollback: list[Callable[[str], None]] = []

@@ -5,7 +5,7 @@ import logging.handlers
 import os
 from io import TextIOWrapper
 
-from brood_protocol.home import LOG
+from brood_common.home import LOG
 
 LARGEST_FILE = 2 << 20
 

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+from brood_common.home import find_home
+from brood_common.text import format_duration, format_size, parse_duration, parse_size
 from brood_engine.core.model import Limits
-from brood_protocol.home import find_home
-from brood_protocol.text import format_duration, format_size, parse_duration, parse_size
 
 FAILED = 125
 """The exit status of an engine that cannot serve."""

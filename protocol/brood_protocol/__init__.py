@@ -1,6 +1,6 @@
 """The names that the engine and its clients share.
 
-This module, `home` and `text` import only the standard library, so the CLI can afford them.
+This module imports nothing, so the CLI can afford it.
 """
 
 __version__ = "0.1.0"

@@ -1,7 +1,7 @@
 """An outcome in words, as notices and errors give it."""
 
+from brood_common.text import printable
 from brood_protocol.data import Err, Exited, Ok, Outcome, Stopped
-from brood_protocol.text import printable
 
 _CAUSES = {"session_closed": "its session closed", "engine_stopped": "the engine stopped"}
 

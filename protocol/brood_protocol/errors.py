@@ -1,13 +1,53 @@
 """Every way a call can be refused. `error.data.kind` holds the name."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, TypeAlias
 
 REFUSALS: dict[int, type["Refusal"]] = {}
 """By JSON-RPC code."""
 
+Advice: TypeAlias = Literal[
+    "list_workers",
+    "list_gathers",
+    "close_gather",
+    "open_session",
+    "wait_for_close",
+    "raise_cap",
+    "raise_max_workers",
+    "raise_max_output",
+    "raise_retention",
+    "give_title",
+    "give_stdin",
+    "give_pty",
+    "await_result",
+    "force_stop",
+]
+
+ADVICE: dict[Advice, str] = {
+    "list_workers": "workers lists those there are",
+    "list_gathers": "gathers lists those that are open",
+    "close_gather": "gather.close ends it, and workers lists the workers",
+    "open_session": "session.open opens one, and sessions lists them",
+    "wait_for_close": "session.close waits for that to finish",
+    "raise_cap": "await or cancel one first (workers lists them), "
+    "or raise policy.cap with session.open",
+    "raise_max_workers": "await or cancel one first (workers lists them), "
+    "or raise --max-workers and the limit on open files",
+    "raise_max_output": "await or cancel some workers (workers lists them), or raise --max-output",
+    "raise_retention": "await sooner, or raise policy.retention with session.open",
+    "give_title": "give a `title` that says what the worker is for",
+    "give_stdin": "spawn it with `stdin: true` or a `pty`",
+    "give_pty": "spawn it with a `pty`",
+    "await_result": "await gives its result",
+    "force_stop": "await or cancel them first, or leave out `if_idle` to stop them too",
+}
+"""Each way out that names a method or a parameter. Other interfaces have their own wording."""
+
 
 class Refusal(Exception):
-    """An error of a call. The message says what was wrong and what to do next."""
+    """An error of a call. The message says what was wrong and what to do next.
+
+    With advice, the data also gives the two halves apart, as `cause` and `advice`.
+    """
 
     code: ClassVar[int]
     kind: ClassVar[str]
@@ -17,7 +57,10 @@ class Refusal(Exception):
             cls.code, cls.kind = code, kind
             REFUSALS[code] = cls
 
-    def __init__(self, message: str, **data: Any) -> None:
+    def __init__(self, message: str, way_out: Advice | None = None, /, **data: Any) -> None:
+        if way_out:
+            data.update(cause=message, advice=way_out)
+            message = f"{message}; {ADVICE[way_out]}"
         super().__init__(message)
         self.message = message
         self.data = data

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from brood_protocol.bodies import Body, Command, FanBody, Text, check_body, refuse_nul
 from brood_protocol.data import Stream, Titles
+from brood_protocol.process_limits import ProcessLimits
 
 DEFAULT_SESSION = "default"
 DEFAULT_LIMIT = 1 << 20
@@ -32,6 +33,14 @@ Encoding: TypeAlias = Annotated[
 ]
 Tether: TypeAlias = Annotated[
     int, Meta(ge=1, lt=2**31, description="A pid on the engine's machine; this ends with it.")
+]
+By: TypeAlias = Annotated[
+    str,
+    Meta(
+        min_length=1,
+        max_length=100,
+        description="Who is acting from outside the session. The call then claims nothing.",
+    ),
 ]
 OwnerId: TypeAlias = Annotated[Id, Meta(description="A worker's or gather's id.")]
 After: TypeAlias = Annotated[Id, Meta(description="The last `seq` seen.")]
@@ -81,6 +90,7 @@ class Caller(Params, frozen=True, kw_only=True):
     cwd: Text | None = None
     environ: Annotated[bytes, _about("`NAME=value` entries, NUL between them.")] | None = None
     umask: Umask | None = None
+    limits: ProcessLimits | None = None
 
     def __post_init__(self) -> None:
         refuse_nul("`cwd`", self.cwd or "")
@@ -107,6 +117,7 @@ class Spawn(Start, frozen=True, kw_only=True):
     title: Annotated[str, _about("One line; default: the command.")] | None = None
     owner: OwnerId | None = None
     deadline: Deadline | None = None
+    tether: Tether | None = None
     discard: Annotated[bool, _about("Nobody wants its ending.")] | None = None
     meta: Annotated[Any, _about("The caller's own JSON, shown in rows and events.")] = None
     merge: Annotated[bool, _about("Send stderr into stdout.")] | None = None
@@ -161,11 +172,13 @@ class Collect(Keyed, frozen=True, kw_only=True):
 class Await(Collect, frozen=True, kw_only=True):
     id: Id
     keep: Keep | None = None
+    by: By | None = None
 
 
 class AwaitAll(Collect, frozen=True, kw_only=True):
     ids: list[Id]
     keep: Keep | None = None
+    by: By | None = None
 
     def __post_init__(self) -> None:
         if len(set(self.ids)) < len(self.ids):
@@ -239,6 +252,7 @@ class Touch(Keyed, frozen=True, kw_only=True):
 class Cancel(Touch, frozen=True, kw_only=True):
     keep: Annotated[bool, _about("Ask it to stop, and claim nothing.")] | None = None
     wait: Annotated[bool, _about("Until its tree is dead; default: unless `keep`.")] | None = None
+    by: By | None = None
 
 
 class Write(Touch, frozen=True, kw_only=True):

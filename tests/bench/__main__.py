@@ -19,7 +19,7 @@ from time import perf_counter as now
 import uvloop
 from msgspec import json
 
-sys.path.append(str(Path(__file__).parents[1]))  # for the tests' rig
+sys.path.append(str(Path(__file__).parents[1] / "support"))  # for the tests' rig
 
 import against_floors as floors
 import against_peers as peers

@@ -7,6 +7,8 @@ import functools
 import random
 from time import perf_counter as now
 
+from rig import descendants, named
+
 from contenders import PEERS, Codex, Supervisor, SweRex
 from contenders.base import QueueFull, running
 from contenders.engine import Brood, BroodInPython, BroodOnHttp
@@ -23,7 +25,6 @@ from processes import (
     warm_memory,
 )
 from results import Comparison, Target
-from rig import descendants, named
 from timing import IN_FLIGHT, expect, fan_out, medians, medians_of, take_turns, timed
 
 _STAMP = ("sh", "-c", "sleep 0.05; exec date +%s%N")

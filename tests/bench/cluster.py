@@ -10,10 +10,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parent.parent))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
+
+from cluster_rig import Cluster, RemoteEngine
 
 from brood import aio
-from cluster_rig import Cluster, RemoteEngine
 from processes import CPUS, MIB, TRUE, adopt_orphans
 from timing import expect, fan_out, medians, timed
 

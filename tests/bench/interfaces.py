@@ -6,13 +6,13 @@
 import contextlib
 import io
 
-from mcp import Client, StdioServerParameters
+from rig import BROOD
 
 from brood_protocol.methods import METHODS
 from contenders.rpc import Refused
+from mcp import Client, StdioServerParameters
 from method_cases import CASES
 from processes import PYTHON_PASS, command
-from rig import BROOD
 
 
 class Interface:

@@ -3,6 +3,7 @@
 import asyncio
 
 from msgspec import json
+from rig import BROOD
 
 from bystander import bystander
 from contenders.base import installed, running
@@ -20,7 +21,6 @@ from processes import (
     spawn_cost,
 )
 from results import LargeCase, Target
-from rig import BROOD
 from timing import IN_FLIGHT, expect, fan_out, medians, timed
 
 _PARALLEL = installed("debian/usr/bin/parallel", on_path="parallel")

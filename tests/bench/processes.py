@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 import psutil
-
 from rig import kill_descendants
+
 from timing import expect, medians, timed
 
 ENV = {"PATH": "/usr/bin:/bin"}

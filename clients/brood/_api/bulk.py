@@ -13,7 +13,7 @@ from brood._api.transport import Transport
 from brood.endpoint import Endpoint, Outage
 from brood.errors import InvalidParams, WireError
 from brood.websocket import authorization
-from brood_protocol.home import SocketAddress
+from brood_common.home import SocketAddress
 
 _trusted = functools.cache(ssl.create_default_context)
 

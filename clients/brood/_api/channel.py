@@ -15,7 +15,7 @@ from brood._api import caller
 from brood._api.transport import Transport
 from brood.endpoint import Outage, Unreachable, new_key, shortened
 from brood.errors import BroodError, InvalidParams, from_wire
-from brood_protocol.home import pid_namespace
+from brood_common.home import pid_namespace
 from brood_protocol.methods import METHODS
 
 current_gathers: contextvars.ContextVar[Mapping[tuple[str, str], int]] = contextvars.ContextVar(

@@ -7,7 +7,7 @@ from brood.cli.failure import Failure
 from brood.cli.grammar import OneOf, worker_id
 from brood.cli.help import summary
 from brood.cli.verbs import VERBS
-from brood_protocol.text import printable
+from brood_common.text import printable
 
 _SCRIPTS = {
     "bash": """\

@@ -3,7 +3,7 @@
 import os
 
 from brood.cli.codec import encode
-from brood_protocol.text import printable
+from brood_common.text import printable
 
 STDIN, STDOUT, STDERR = 0, 1, 2
 STREAMS = {"stdout": STDOUT, "stderr": STDERR}

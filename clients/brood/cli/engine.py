@@ -13,8 +13,8 @@ from brood.cli.failure import Failure
 from brood.cli.listings import local_time
 from brood.cli.table import print_record
 from brood.endpoint import ABSENT, ENGINE_COMMAND, PATIENCE, Unreachable, new_key
-from brood_protocol.home import SCOPE, pid_namespace
-from brood_protocol.text import format_size
+from brood_common.home import SCOPE, pid_namespace
+from brood_common.text import format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

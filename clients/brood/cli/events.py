@@ -5,7 +5,7 @@ from __future__ import annotations
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
-from brood_protocol.text import printable
+from brood_common.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

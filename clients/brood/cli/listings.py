@@ -11,7 +11,7 @@ from brood.cli.client import Client
 from brood.cli.codec import encode
 from brood.cli.table import Styled, print_record, print_rows
 from brood.status import ending_of
-from brood_protocol.text import format_duration, format_size
+from brood_common.text import format_duration, format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

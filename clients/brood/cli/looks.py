@@ -7,7 +7,7 @@ from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.listings import processes, state_of
 from brood.cli.results import LARGEST_VIEW, copy, replay, report_missing, view
-from brood_protocol.text import format_duration
+from brood_common.text import format_duration
 
 _LONG_POLL = 60
 

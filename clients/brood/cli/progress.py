@@ -9,7 +9,7 @@ from _thread import allocate_lock
 
 from brood.cli import console
 from brood.cli.client import Client, Refused
-from brood_protocol.text import format_duration
+from brood_common.text import format_duration
 
 _REFRESH = 0.1
 _ERASE = b"\r\x1b[K"

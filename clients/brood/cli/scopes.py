@@ -14,8 +14,8 @@ from brood.cli.grammar import text
 from brood.cli.results import conclude, in_words, replay, report_missing, view
 from brood.cli.signals import Interrupted
 from brood.status import DEADLINE_PASSED, ending_of, status_of
-from brood_protocol.home import pid_namespace, scope_variables
-from brood_protocol.text import format_duration, printable
+from brood_common.home import pid_namespace, scope_variables
+from brood_common.text import format_duration, printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

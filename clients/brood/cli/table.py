@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from brood.cli import console
-from brood_protocol.text import printable
+from brood_common.text import printable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.listings import notes_on, state_of
 from brood.cli.tree import LastLines, Node, flatten, survey
-from brood_protocol.text import format_duration, printable
+from brood_common.text import format_duration, printable
 
 _REFRESH = 0.5
 _OTHER_LINES = 3  # the summary, the headings and the keys

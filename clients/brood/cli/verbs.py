@@ -2,7 +2,7 @@
 
 from brood.cli import grammar as g
 from brood.cli.grammar import OneOf, Operand, Option, Verb
-from brood_protocol.text import parse_duration, parse_size
+from brood_common.text import parse_duration, parse_size
 
 EVERYWHERE = (
     Option("-s --session NAME", "the session (default: $BROOD_SESSION, else `default`)"),

@@ -5,7 +5,7 @@ from brood.cli.arguments import Arguments, Misuse
 from brood.cli.client import Client
 from brood.cli.results import collect, deliver, view
 from brood.cli.signals import Interrupted
-from brood_protocol.text import printable
+from brood_common.text import printable
 
 
 def await_(client: Client, args: Arguments) -> int:

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from brood.mcp.link import Link
+from brood_common.text import format_size
 from brood_protocol.data import Chunk
-from brood_protocol.text import format_size
 
 _PAGE = 1 << 20
 

@@ -18,8 +18,8 @@ from brood.mcp.link import Link, reason
 from brood.mcp.report import report
 from brood.mcp.selection import select
 from brood.mcp.waits import Condition, Until
+from brood_common.text import printable
 from brood_protocol.data import Done, SessionOwner, WorkerRow
-from brood_protocol.text import printable
 
 _WEEK = 7 * 86400
 

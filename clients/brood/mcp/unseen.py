@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from brood.mcp.lines import Lines, with_gap
 from brood.mcp.link import Link
-from brood_protocol.text import format_size
+from brood_common.text import format_size
 
 # Far more than a reply holds, because redraws and colours shrink to little.
 _HEAD = 512 << 10

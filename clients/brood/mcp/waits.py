@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validat
 from brood.errors import Claimed, Conflict, Timeout
 from brood.mcp.link import Link
 from brood.mcp.wording import clip
-from brood_protocol.text import format_duration, printable
+from brood_common.text import format_duration, printable
 
 _PROMPT_SILENCE = 1.0
 _LONGEST_PROMPT = 4096

@@ -1,9 +1,9 @@
 """How workers are put to a model: the status first, and then the call to make next."""
 
+from brood_common.text import format_duration, printable
 from brood_protocol.data import Done, Err, Ok, Outcome, Process, Queued, Stopping, WorkerRow
 from brood_protocol.endings import describe
 from brood_protocol.events import DoneEvent
-from brood_protocol.text import format_duration, printable
 
 
 def clip(text: str, room: int) -> str:

@@ -1,7 +1,7 @@
 """A spawn's `resources` in Ray's terms, and whether any node could ever meet them."""
 
+from brood_common.text import format_size, printable
 from brood_protocol.errors import InvalidParams
-from brood_protocol.text import format_size, printable
 
 Bundle = dict[str, float]
 Nodes = dict[str, tuple[str, Bundle]]

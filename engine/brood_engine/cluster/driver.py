@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 import ray
 import uvloop
 
+from brood_common.home import SOCKET
 from brood_engine.cluster import demands, groups, head
 from brood_engine.cluster.line import Line
 from brood_engine.cluster.lobby import Lobby
@@ -27,11 +28,10 @@ from brood_engine.cluster.records import Records, cluster_folder
 from brood_engine.cluster.remote import Remote
 from brood_engine.cluster.wire import Wire
 from brood_engine.core.model import Limits
-from brood_engine.keeper import messages
-from brood_engine.keeper.linux import ProcessTitle
-from brood_engine.keeper.messages import Message
-from brood_engine.store.output import Outputs
-from brood_protocol.home import SOCKET
+from brood_engine.output.files import Outputs
+from brood_keeper import contract
+from brood_keeper.contract import Message
+from brood_keeper.platform.linux import ProcessTitle
 
 _LOOK_AT_NODES = 0.5
 _DISMISS_IDLE = 300.0
@@ -184,7 +184,7 @@ def main(home: str, address: str, *limits: str) -> NoReturn:
         _join(cluster_folder(home), address)
     except Exception as error:
         traceback.print_exc()
-        engine.sendall(messages.pack(("", ("failed", " ".join(str(error).split())))))
+        engine.sendall(contract.pack(("", ("failed", " ".join(str(error).split())))))
         _exit(1)
     try:
         uvloop.run(_serve(functools.partial(Driver, home, *map(int, limits)), engine))

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 
-from brood_protocol.home import SocketAddress
+from brood_common.home import SocketAddress
 
 LOCAL = "local"
 LOG = "ray.log"

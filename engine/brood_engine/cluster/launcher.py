@@ -14,10 +14,10 @@ from brood_engine.cluster import demands, head
 from brood_engine.cluster.records import Records, cluster_folder
 from brood_engine.cluster.wire import Wire
 from brood_engine.core.model import Node
-from brood_engine.keeper.link import REBOOTED, Launcher, Link
-from brood_engine.keeper.messages import Message
+from brood_engine.keepers.link import REBOOTED, Launcher, Link
 from brood_engine.log import log
 from brood_engine.settings import CannotServe, Settings
+from brood_keeper.contract import Message
 from brood_protocol.bodies import PythonBody
 from brood_protocol.errors import Conflict, Unavailable
 

@@ -15,8 +15,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from brood_engine.cluster.relay import Batch, Relay
 from brood_engine.cluster.tunnels import Tunnels
-from brood_engine.keeper import messages
-from brood_engine.keeper.messages import Message
+from brood_keeper import contract
+from brood_keeper.contract import Message
 
 if TYPE_CHECKING:
     from brood_engine.cluster.remote import Remote
@@ -68,7 +68,7 @@ class Line:
         try:
             self._actor = await asyncio.to_thread(relay)
             version, self.found = await self._call("attach")
-            if version != messages.VERSION:
+            if version != contract.VERSION:
                 raise ValueError("its version of Brood does not match the engine's")
             self.answered.set()
             async with asyncio.TaskGroup() as both:

@@ -1,7 +1,7 @@
 """The engine's copy of a remote stream, written as a keeper on this machine would write it."""
 
 from brood_engine.core.model import Stored
-from brood_engine.keeper.spool import Spool
+from brood_keeper.spool import Spool
 
 
 class Mirror(Spool):

@@ -12,7 +12,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from brood_engine.cluster.head import STOP
-from brood_engine.keeper.linux import ProcessTitle
+from brood_keeper.platform.linux import ProcessTitle
 
 _OBJECT_STORE = 100 << 20  # only output passes through it, a few MiB at a time
 _LOOK_AROUND = 5.0

@@ -12,7 +12,7 @@ import contextlib
 import os
 from typing import Any
 
-from brood_engine.keeper import messages
+from brood_keeper import contract
 
 
 def cluster_folder(home: str) -> str:
@@ -34,12 +34,12 @@ class Records:
     def add(self, name: str, **fields: object) -> None:
         """Raises OSError, also if the engine has deleted the record."""
         with open(os.open(self._path(name), os.O_WRONLY | os.O_APPEND), "ab") as file:
-            file.write(b"".join(map(messages.pack, fields.items())))
+            file.write(b"".join(map(contract.pack, fields.items())))
 
     def read(self, name: str) -> dict[str, Any]:
         try:
             with open(self._path(name), "rb") as file:
-                return dict(messages.unpack(bytearray(file.read())))
+                return dict(contract.unpack(bytearray(file.read())))
         except (FileNotFoundError, EOFError, ValueError):  # released, or torn by a power cut
             return {}
 

@@ -14,20 +14,20 @@ import tempfile
 import time
 from typing import Any
 
+from brood_common.home import KEEPER, SOCKET, SocketAddress, scope_variables
 from brood_engine.cluster import undertaker
 from brood_engine.cluster.shipment import Shipment
 from brood_engine.cluster.tunnels import Tunnels
 from brood_engine.core.model import Limits, Node, Place
-from brood_engine.keeper import messages
-from brood_engine.keeper.channel import Channel
-from brood_engine.keeper.forks import Forks
-from brood_engine.keeper.messages import Message
-from brood_engine.keeper.orders import Orders
-from brood_engine.keeper.pool import Pool
-from brood_engine.premises import BACKLOG
-from brood_engine.store.output import Outputs
+from brood_engine.keepers.connection import KeeperConnection
+from brood_engine.keepers.forks import Forks
+from brood_engine.keepers.launch import Orders
+from brood_engine.keepers.pool import Pool
+from brood_engine.output.files import Outputs
+from brood_engine.state_dir import BACKLOG
+from brood_keeper import contract
+from brood_keeper.contract import Message
 from brood_protocol.bodies import PythonBody
-from brood_protocol.home import KEEPER, SOCKET, SocketAddress, scope_variables
 
 Batch = list[tuple[str | int, Message]]
 """A worker's messages go by the name of its link, and a tunnel's by its number."""
@@ -73,7 +73,7 @@ class Relay:
             self._news.set()
         if first:
             await self._open()
-        return messages.VERSION, list(self._shipments)
+        return contract.VERSION, list(self._shipments)
 
     async def deliver(self, epoch: int, number: int, batch: Batch) -> None:
         if (epoch, number) != (self._epoch, self._delivered + 1):
@@ -102,7 +102,7 @@ class Relay:
     async def close(self) -> None:
         """Returns once nothing of ours is left on this node."""
         for shipment in self._shipments.values():
-            assert isinstance(shipment.link, Channel)
+            assert isinstance(shipment.link, KeeperConnection)
             shipment.link.disconnect()
         self._pool.close()
         self._undertaker.shutdown(socket.SHUT_WR)

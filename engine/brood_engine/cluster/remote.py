@@ -14,8 +14,8 @@ from brood_engine.cluster import demands
 from brood_engine.cluster.groups import Group
 from brood_engine.cluster.mirror import Mirror
 from brood_engine.core.model import NO_OUTPUT, Node
-from brood_engine.keeper.link import Report
-from brood_engine.keeper.messages import Message
+from brood_engine.keepers.link import Report
+from brood_keeper.contract import Message
 from brood_protocol.data import STREAMS, Stream
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ import msgspec
 from msgspec import structs
 
 from brood_engine.core.model import Node
-from brood_engine.keeper.link import Link, Report
-from brood_engine.keeper.messages import Message
-from brood_engine.store.output import Outputs
+from brood_engine.keepers.link import Link, Report
+from brood_engine.output.files import Outputs
+from brood_keeper.contract import Message
 from brood_protocol.data import STREAMS, Stream
 
 

@@ -12,8 +12,8 @@ import asyncio
 import itertools
 from collections.abc import Callable
 
-from brood_engine.keeper.messages import Message
-from brood_protocol.home import SocketAddress
+from brood_common.home import SocketAddress
+from brood_keeper.contract import Message
 
 _WINDOW = 2 << 20
 

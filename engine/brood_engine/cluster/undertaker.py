@@ -11,9 +11,9 @@ import socket
 import subprocess
 import sys
 
-from brood_engine.keeper.forks import Forks
-from brood_engine.keeper.link import Link
-from brood_engine.keeper.pool import Pool
+from brood_engine.keepers.forks import Forks
+from brood_engine.keepers.link import Link
+from brood_engine.keepers.pool import Pool
 
 _WAIT_THEN_RUN = 'exec 3<&0; (read -r _ <&3; exec "$@") &'
 _GIVE_UP = 10.0

@@ -21,8 +21,8 @@ import asyncio
 import socket
 from collections.abc import Callable
 
-from brood_engine.keeper import messages
-from brood_engine.keeper.messages import Message
+from brood_keeper import contract
+from brood_keeper.contract import Message
 
 
 class Wire(asyncio.Protocol):
@@ -43,9 +43,9 @@ class Wire(asyncio.Protocol):
 
     def send(self, name: str, message: Message) -> None:
         if self._transport is None:
-            self._unsent += messages.pack((name, message))
+            self._unsent += contract.pack((name, message))
         elif not self._transport.is_closing():
-            self._transport.write(messages.pack((name, message)))
+            self._transport.write(contract.pack((name, message)))
 
     def connection_made(self, transport: asyncio.WriteTransport) -> None:  # type: ignore[override]
         self._transport = transport
@@ -54,7 +54,7 @@ class Wire(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._received += data
-        for name, message in messages.unpack(self._received):
+        for name, message in contract.unpack(self._received):
             self._receive(name, message)
 
     def connection_lost(self, error: Exception | None) -> None:

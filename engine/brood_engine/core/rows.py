@@ -2,12 +2,12 @@
 
 from msgspec import structs
 
+from brood_common.text import format_duration
 from brood_engine.core.model import Node, Now, round_seconds
 from brood_engine.core.registry import Roll
 from brood_protocol import data
 from brood_protocol.endings import describe
 from brood_protocol.events import DoneEvent
-from brood_protocol.text import format_duration
 
 _SESSION = data.SessionOwner()
 _RUNNING = data.Running()

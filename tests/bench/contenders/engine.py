@@ -6,17 +6,17 @@ import functools
 import time
 
 import aiohttp
+from brood_common.home import SOCKET, TOKEN
 from msgspec import json
+from rig import BROOD
 
 import brood
 import brood.aio
 from brood.endpoint import Endpoint
 from brood.wire import Connection
-from brood_protocol.home import SOCKET, TOKEN
 from contenders.base import Contender, free_port
 from contenders.rpc import Socket, call_on_http, request, result_of
 from processes import command
-from rig import BROOD
 from timing import eventually
 
 _DEFAULT_CAP = 64

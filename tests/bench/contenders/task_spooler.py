@@ -4,9 +4,10 @@ A job is queued and then collected by id. `tsp -nf` is quicker, but runs it in t
 foreground, which is not background work.
 """
 
+from rig import named
+
 from contenders.base import Contender, QueueFull, installed
 from processes import command
-from rig import named
 
 _QUEUE_FULL = 2
 

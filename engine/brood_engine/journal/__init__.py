@@ -1,0 +1,1 @@
+"""The journal: the core's state in SQLite."""

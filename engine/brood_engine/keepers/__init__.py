@@ -1,0 +1,1 @@
+"""The engine's side of the keepers: starting them, talking to them, and applying their reports."""

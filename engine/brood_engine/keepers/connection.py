@@ -1,0 +1,124 @@
+"""A link to a keeper on this machine: a unix socket, and the keeper's files."""
+
+import asyncio
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+
+from brood_common.home import SocketAddress
+from brood_engine.keepers.link import Link
+from brood_engine.log import log
+from brood_keeper import contract
+from brood_keeper.contract import Message
+from brood_keeper.platform import ports
+
+_SUFFIXES = (contract.UNBORN, contract.LISTENING, contract.ENDED, contract.DRAFT)
+_INBOX = memoryview(bytearray(65536))
+
+
+class KeeperConnection(Link):
+    can_prepare = True
+
+    def __init__(
+        self, folder: str, name: str, fresh: bool, ended: Callable[["KeeperConnection"], None]
+    ) -> None:
+        super().__init__(name, fresh)
+        self.path = os.path.join(folder, name)
+        self.fresh = fresh
+        self.pid: int | None = None
+        """Known once it has greeted us."""
+        self._ended = ended
+        self._loop = asyncio.get_running_loop()
+        self._socket: socket.socket | None = None
+        self._received, self._unsent = bytearray(), bytearray()
+
+    def connect(self, suffix: str) -> bool:
+        """False if nothing listens there."""
+        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+        try:
+            with SocketAddress(self.path + suffix) as address:
+                connection.connect(address)
+        except (FileNotFoundError, ConnectionRefusedError):
+            connection.close()
+            return False
+        self._socket = connection
+        self._loop.add_reader(connection.fileno(), self._read)
+        return True
+
+    def read_record(self) -> None:
+        """Learn what a keeper that is gone has left on disk."""
+        if os.path.exists(self.path + contract.UNBORN):
+            self.known, self.began = True, None
+        # A power cut can leave the record empty or torn, and then it says nothing.
+        with contextlib.suppress(FileNotFoundError, EOFError, ValueError, TypeError):
+            with open(self.path + contract.ENDED, "rb") as file:
+                hello = contract.unpack(bytearray(file.read()))
+            for message in hello:
+                self.receive(message)
+
+    def send(self, message: Message) -> None:
+        if self._socket is not None:
+            waiting = bool(self._unsent)
+            self._unsent += contract.pack(message)
+            if not waiting and not self._write():
+                self._loop.add_writer(self._socket.fileno(), self._write_more)
+
+    def receive(self, message: Message) -> None:
+        if message[0] == "hello":
+            if message[1] > contract.VERSION:
+                log.error("keeper %s is from a newer Brood; upgrade to hear from it", self.name)
+                self.disconnect()
+                return
+            self.pid = message[2]
+        super().receive(message)
+
+    async def listens(self, port: int) -> bool:
+        if self._socket is None or self.pid is None:
+            return False
+        return await asyncio.to_thread(ports.listens, self.pid, port)
+
+    def disconnect(self) -> None:
+        if self._socket is not None:
+            self._loop.remove_reader(self._socket.fileno())
+            self._loop.remove_writer(self._socket.fileno())
+            self._socket.close()
+            self._socket = None
+
+    def retire(self) -> None:
+        self.send(("retire",))
+        self.disconnect()
+        for suffix in _SUFFIXES:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self.path + suffix)
+
+    @property
+    def connected(self) -> bool:
+        return self._socket is not None
+
+    def _read(self) -> None:
+        try:
+            size = self._socket.recv_into(_INBOX) if self._socket else 0
+        except BlockingIOError:
+            return
+        except ConnectionError:
+            size = 0
+        self._received += _INBOX[:size]
+        for message in contract.unpack(self._received):
+            self.receive(message)
+        if not size:
+            self.disconnect()
+            self._ended(self)
+
+    def _write(self) -> bool:
+        try:
+            del self._unsent[: self._socket.send(self._unsent) if self._socket else None]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            self._unsent.clear()  # `_read` is about to find the end
+        return not self._unsent
+
+    def _write_more(self) -> None:
+        if self._write() and self._socket:
+            self._loop.remove_writer(self._socket.fileno())

@@ -1,0 +1,158 @@
+"""The seam between the engine and whatever starts keepers, on this machine or another."""
+
+import asyncio
+import itertools
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from brood_engine.core.model import NO_OUTPUT, Node, Stored
+from brood_keeper.contract import Message
+
+REBOOTED = "the machine rebooted while it ran"
+
+
+class Report(msgspec.Struct, frozen=True):
+    """All that a keeper knows of its worker. Instants are on this machine's monotonic clock."""
+
+    worker: int
+    pid: int | None = None
+    stdout: Stored = NO_OUTPUT
+    stderr: Stored = NO_OUTPUT
+    spoke: float = 0.0
+    """When it last wrote, or else started."""
+    unstartable: tuple[int, str] | None = None
+    status: int | None = None
+    """Of the command, once it has exited; negative for a signal."""
+    reply: bytes = b""
+    """From a Python body."""
+    cause: Literal["stopped", "timed_out", "out_of_memory"] | None = None
+    failed: float | None = None
+    """When `cause`, or a status other than 0, came about."""
+    lingering: tuple[tuple[int, str], ...] = ()
+    ended: float | None = None
+    """When the body was over. The output is then whole."""
+    usage: tuple[float, int] | None = None
+    alive: bool = True
+    left: tuple[tuple[int, str], ...] = ()
+    stuck: bool = False
+    queued: bool = False
+    host: str | None = None
+
+
+class Link(ABC):
+    """The engine's end of the line to one keeper.
+
+    It only holds the latest facts, and calls `listener` when they change. So applying them twice,
+    or late, does no harm.
+    """
+
+    can_prepare = False
+
+    def __init__(self, name: str, fresh: bool) -> None:
+        self.name = name
+        self.listener: Callable[[Link], None] = lambda link: None
+        self.worker: int | None = None
+        """Whom the journal has given it to."""
+        self.prepared: int | None = None
+        self.began: int | None = None
+        """The last worker that it may have started."""
+        self.known = fresh
+        """Whether `began` is known. For a keeper of an earlier engine, once it has said so."""
+        self.report: Report | None = None
+        self.lost: str | None = None
+        """Why it is gone. By then its processes are dead, if anything can kill them."""
+        self.armed = False
+        """It will report new output unasked, so until it does, `report` is current."""
+        self.heard = 0.0
+        """When `report` came, on the monotonic clock."""
+        self._tickets = itertools.count()
+        self._asked: dict[int, asyncio.Future[Any]] = {}
+
+    @abstractmethod
+    def send(self, message: Message) -> None:
+        """Never blocks or raises; a failure shows as `lost`."""
+
+    @abstractmethod
+    async def listens(self, port: int) -> bool:
+        """Whether a process under this keeper listens on the port."""
+
+    def start(self, order: dict[str, Any]) -> None:
+        self._begin(order["worker"], ("start", order))
+
+    def prepare(self, order: dict[str, Any]) -> None:
+        """Have it get ready for a worker that may never be born. Only if `can_prepare`."""
+        self.prepared = order["worker"]
+        self.send(("prepare", order))
+
+    def go(self) -> None:
+        self._begin(self.prepared, ("go",))
+
+    def abandon(self) -> None:
+        if self.prepared is not None:
+            self.prepared = None
+            self.send(("abandon",))
+
+    def _begin(self, worker: int | None, message: Message) -> None:
+        self.began, self.prepared, self.report, self.armed = worker, None, None, False
+        self.send(message)
+
+    def arm(self) -> None:
+        if not self.armed:
+            self.armed = True
+            self.send(("notify",))
+
+    def ask(self, verb: str, *arguments: object) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        if self.lost:
+            future.set_result(self.lost)
+        else:
+            self._asked[ticket := next(self._tickets)] = future
+            self.send((verb, ticket, *arguments))
+        return future
+
+    def receive(self, message: Message) -> None:
+        if message[0] == "reply":
+            future = self._asked.pop(message[1], None)
+            if future and not future.done():
+                future.set_result(message[2])
+            return
+        if message[-1] is not None:
+            self.report, self.armed = msgspec.convert(message[-1], Report), False
+            self.heard = time.monotonic()
+        if not self.known:
+            self.known, self.began = True, self.report.worker if self.report else None
+        self.listener(self)
+
+    def lose(self, reason: str) -> None:
+        self.lost = reason
+        self.refuse_questions(reason)
+        self.listener(self)
+
+    def refuse_questions(self, reason: str) -> None:
+        """Answer what has been asked, since the keeper never will."""
+        for ticket in list(self._asked):
+            self.receive(("reply", ticket, reason))
+
+
+class Launcher(Protocol):
+    def check(self, resources: dict[str, float] | None) -> None:
+        """Raise a Refusal if a worker that asks for these could never be started."""
+
+    def acquire(self, node: Node) -> Link:
+        """A keeper for this worker, before the birth is committed. Raises OSError.
+
+        After a crash, `recover` must be able to tell whether it started the command.
+        """
+
+    def release(self, link: Link) -> None:
+        """The journal needs nothing more of this keeper, and nothing under it is alive."""
+
+    async def recover(self, rebooted: bool) -> list[Link]:
+        """The keepers of earlier engines, each given a while to be `known` or `lost`."""
+
+    def close(self) -> None:
+        """The engine is going. Keepers that have a worker go on."""

@@ -1,0 +1,1 @@
+"""Workers' output: its files, and the views and searches that callers ask for."""

@@ -1,0 +1,1 @@
+"""JSON-RPC on any transport: dispatch, blocking calls, idempotency keys and subscriptions."""

@@ -1,1 +1,0 @@
-"""The transports, and the handlers that turn calls into transitions of the core."""

@@ -1,1 +1,0 @@
-"""What is on disk: the journal and the workers' output."""

@@ -1,0 +1,1 @@
+"""HTTP and WebSocket: the routes, and who may use them."""

@@ -1,0 +1,1 @@
+"""What the engine does unasked: deleting old records, and watching tethers."""

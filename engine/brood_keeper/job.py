@@ -1,0 +1,273 @@
+"""One worker's life in its keeper, from the start of the command to the death of the last process.
+
+The keeper is a subreaper, so `wait4` failing with ECHILD means exactly that the tree is dead. While
+it is not, the command's exit leads to one of three ends:
+
+- Something still holds a stream. It is part of the body: waited for after success, and stopped
+  after failure, once it has had a moment to flush.
+- The streams are closed. What is alive a moment later was meant to stay, and is reported as `left`.
+- The tree was told to stop. The body ends when all is dead, or when SIGKILL has plainly failed.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+
+from brood_keeper import command
+from brood_keeper.platform import tree
+from brood_keeper.platform.linux import signal
+from brood_keeper.streams import Streams
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from brood_keeper.contract import Message
+
+NEVER = float("inf")
+
+_FLUSH = 0.25
+_MEANT_TO_STAY = 0.05
+_GIVE_UP = 5.0
+_BRIEF = 0.02  # a worker that ends sooner costs one message, and no file for a little output
+_FASTEST_GROWTH = 4 << 30  # bytes a second; sets how often a memory limit is checked
+_LARGEST_REPLY = 17 << 20
+_MOST_NAMED = 256
+
+
+class Job:
+    """Making one leaves no trace outside the keeper. `start` or `abandon` comes next."""
+
+    def __init__(
+        self, order: dict[str, Any], poller: select.poll, send: Callable[[Message], None]
+    ) -> None:
+        self.report: dict[str, Any] = {"worker": order["worker"]}
+        self.streams = Streams(order, poller, send)
+        self.alive = False
+        """Whether any process of the tree is."""
+        self.wake = NEVER
+        """When `advance` is next due, if nothing happens before."""
+        self._send = send
+        self._grace: float = order["grace"]
+        self._memory: int | None = order["memory"]
+        self._deadline: float = order["deadline"] or NEVER
+        self._leader = 0
+        """The command's pid, until it is reaped."""
+        self._command: command.Command | None = None
+        self._payload = -1
+        self._payload_size = 0
+        self._cpu, self._max_rss = 0.0, 0
+        self._exited = self._closed = self._kill = self._weigh = self._brief = NEVER
+        self._unreported = self._notify = False
+        self._news: bool = order["announce"]
+        try:
+            actions = self.streams.open(order)
+            if order["payload"] is not None:
+                self._payload = command.hand_over(order["payload"], actions)
+                self._payload_size = len(order["payload"])
+            self._command = command.Command(order, actions)
+        except command.CannotStart as error:
+            self.report["unstartable"] = error.args
+        except OSError as error:
+            self.report["unstartable"] = (126, f"cannot open its streams: {error.strerror}")
+
+    def start(self) -> None:
+        if self._command:
+            try:
+                self._leader = self.report["pid"] = self._command.start()
+            except command.CannotStart as error:
+                self.report["unstartable"] = error.args
+        self._leave_command()
+        self.alive = self._leader > 0
+        now = self.report["spoke"] = time.monotonic()
+        self._brief = NEVER if self._news else now + _BRIEF
+        if self._memory:
+            self._weigh = now
+
+    def abandon(self) -> None:
+        self._leave_command()
+        self._close()
+
+    def on_output(self, source: int, events: int) -> None:
+        if not events & select.POLLIN:
+            self.streams.end(source)
+        elif self.streams.pull(source):
+            self._spoke()
+
+    def reap(self) -> None:
+        while self.alive:
+            try:
+                pid, status, usage = os.wait4(-1, os.WNOHANG)
+            except ChildProcessError:
+                self.alive = False
+                return
+            if not pid:
+                return
+            self._cpu += usage.ru_utime + usage.ru_stime
+            self._max_rss = max(self._max_rss, usage.ru_maxrss * 1024)
+            if pid == self._leader:
+                self._command_exited(os.waitstatus_to_exitcode(status))
+            elif "left" in self.report:
+                self._news = True
+
+    def stop(self, grace: float, cause: str = "stopped") -> None:
+        if self._kill != NEVER or not self.alive:
+            return
+        if not self.report.get("status") and "ended" not in self.report:
+            self.report["cause"] = cause
+            self._failed()
+        self._kill = time.monotonic() + grace
+        groups = self._groups()
+        tree.signal_groups(groups, signal.SIGTERM, signal.SIGCONT)
+        # A process that changed its group during the first walk would wait out the grace.
+        tree.signal_groups(self._groups() - groups, signal.SIGTERM, signal.SIGCONT)
+
+    def send_signal(self, number: int) -> None:
+        if self.streams.terminal >= 0 and (group := os.tcgetpgrp(self.streams.terminal)) > 0:
+            tree.signal_groups({group}, number)
+        else:
+            tree.signal_groups({self._leader} if self._leader else self._groups(), number)
+
+    def notify(self) -> None:
+        self._notify = True
+
+    def look(self) -> None:
+        if self.streams.drain():
+            self._spoke()
+        self._send(("report", self.snapshot()))
+
+    def snapshot(self) -> dict[str, Any]:
+        report = self.report
+        report["stdout"] = self.streams.stdout.state()
+        report["stderr"] = self.streams.stderr.state()
+        if "ended" in report:
+            report["left"] = self._name_processes() if self.alive else []
+            report["alive"] = self.alive
+        elif "status" in report:
+            report["lingering"] = self._name_processes()
+        self._unreported = self._notify = self._news = False
+        return report
+
+    def advance(self) -> None:
+        """Do whatever has fallen due, and tell the engine if it needs to know."""
+        now = time.monotonic()
+        self.wake = NEVER
+        if self.alive and self._kill == NEVER and "ended" not in self.report:
+            self._watch(now)
+        if self.alive and self._due(self._kill, now):
+            tree.signal_groups(self._groups(), signal.SIGKILL)
+            if "stuck" not in self.report and now < self._kill + _GIVE_UP:
+                self.wake = now + _BRIEF
+            elif "stuck" not in self.report:
+                self.report["stuck"] = self._news = True
+                self._end_body(now)
+        if not self.alive:
+            self._news = self._news or self.report.get("alive", True)
+            self._end_body(now)
+        elif self._due(self._brief, now):
+            self._brief = NEVER
+            self.streams.stdout.spill()
+            self.streams.stderr.spill()
+            self._news = True
+        if self._news or (self._notify and self._unreported):
+            self._send(("report", self.snapshot()))
+            if "ended" in self.report:  # after the report, which somebody is waiting for
+                self._close()
+
+    def _leave_command(self) -> None:
+        self._command = None
+        command.leave()
+        self.streams.handed_over()
+
+    def _close(self) -> None:
+        self.streams.close()
+        if self._payload >= 0:
+            os.close(self._payload)
+            self._payload = -1
+
+    def _watch(self, now: float) -> None:
+        """The rules for a body that runs and has not been told to stop."""
+        if self._due(self._deadline, now):
+            self.stop(self._grace, "timed_out")
+        elif self._due(self._weigh, now) and self._is_too_large(now):
+            self.stop(0, "out_of_memory")
+            self._kill = now
+        elif self._leader:
+            return
+        elif self.streams.terminal >= 0:
+            self._hang_up()
+            self._watch(now)
+        elif not self.streams.sources:
+            self._closed = min(self._closed, now)
+            if self._due(self._closed + _MEANT_TO_STAY, now):
+                self._end_body(now)
+        else:
+            self.streams.let_go()
+            if self.report["status"] and self._due(self._exited + _FLUSH, now):
+                self.stop(self._grace)
+
+    def _due(self, when: float, now: float) -> bool:
+        if now < when < self.wake:
+            self.wake = when
+        return when <= now
+
+    def _is_too_large(self, now: float) -> bool:
+        members = tree.descendants(os.getpid())
+        limit, used = self._memory or 0, sum(process.rss for process in members)
+        if used > limit:  # the cheap sum counts a shared page once for each process
+            used = tree.proportional_memory(members)
+        cost = time.monotonic() - now
+        self._weigh = now + max(0.01, 5 * cost, min(0.25, (limit - used) / _FASTEST_GROWTH))
+        self._due(self._weigh, now)
+        return used > limit
+
+    def _spoke(self) -> None:
+        now = self.report["spoke"] = time.monotonic()
+        self._unreported = True
+        # Reporting now and then keeps the engine's count of the disk true.
+        if self._brief == NEVER:
+            self._brief = now + (_BRIEF if self._holds_output() else 1.0)
+
+    def _holds_output(self) -> bool:
+        return bool(self.streams.stdout.inline or self.streams.stderr.inline)
+
+    def _command_exited(self, status: int) -> None:
+        self._leader = 0
+        self._exited = time.monotonic()
+        self.report["status"] = status
+        if self._payload >= 0:
+            size = min(os.fstat(self._payload).st_size - self._payload_size, _LARGEST_REPLY)
+            self.report["reply"] = os.pread(self._payload, max(size, 0), self._payload_size)
+        if status:
+            self._failed()
+
+    def _failed(self) -> None:
+        """The ending is known before the body is over, and its children need not wait for that."""
+        self.report.setdefault("failed", time.monotonic())
+        self._news = self._news or self.report.get("cause") != "stopped"
+
+    def _hang_up(self) -> None:
+        self.streams.finish()
+        self.streams.close()
+        session = self.report["pid"]
+        groups = {p.group for p in tree.descendants(os.getpid()) if p.session == session}
+        tree.signal_groups(groups, signal.SIGHUP, signal.SIGCONT)
+
+    def _end_body(self, now: float) -> None:
+        if "ended" in self.report:
+            return
+        self.streams.finish()
+        self.report.pop("lingering", None)
+        self.report.update(ended=now, usage=(self._cpu, self._max_rss))
+        self._brief = NEVER
+        self._news = True
+
+    def _groups(self) -> set[int]:
+        groups = {process.group for process in tree.descendants(os.getpid())}
+        return groups | {self._leader} if self._leader else groups
+
+    def _name_processes(self) -> list[tuple[int, str]]:
+        return tree.describe(tree.descendants(os.getpid())[:_MOST_NAMED])

@@ -1,0 +1,85 @@
+"""Getting the zygote into a state that its forks can share.
+
+A keeper pays, in memory and in time, for each page that it writes to. In CPython that includes the
+pages of caches that fill on first use, and each page with a free slot that a new object lands in.
+Together these would double a keeper's size. None of this is needed for a keeper to be correct.
+"""
+
+from __future__ import annotations
+
+import _socket
+import gc
+import os
+
+from brood_common.home import SocketAddress
+from brood_keeper import contract
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from brood_keeper.keeper import Keeper
+
+_REHEARSALS = 10  # the interpreter rewrites a function once it has been called eight times
+_POOL = 16384
+_LARGEST_POOLED = 512
+_MOST_FILLERS = 20_000
+
+_ORDER: dict[str, object] = {
+    "worker": 0,
+    "program": None,
+    "argv": [b"true"],
+    "payload": None,
+    "cwd": b"/",
+    "environ": b"PATH=/usr/bin:/bin",
+    "variables": {},
+    "umask": 0o077,
+    "folder": os.devnull,
+    "stream_limit": 1 << 20,
+    "merge": False,
+    "stdin": False,
+    "pty": None,
+    "memory": None,
+    "grace": 0.0,
+    "deadline": None,
+    "announce": True,
+}
+
+_fillers: list[object] = [None] * _MOST_FILLERS
+
+
+def rehearse(path: str, new_keeper: Callable[[bytes, _socket.socket], Keeper]) -> None:
+    """Be a keeper a few times, at `path`. The caller must have no children."""
+    for _ in range(_REHEARSALS):
+        listener, engine = _socket.socket(_socket.AF_UNIX), _socket.socket(_socket.AF_UNIX)
+        with SocketAddress(path + contract.UNBORN) as address:
+            listener.bind(address)
+            listener.listen()
+            engine.connect(address)
+        engine.send(contract.pack(("start", _ORDER)) + contract.pack(("retire",)))
+        keeper = new_keeper(os.fsencode(path), listener)
+        os.unlink(path + contract.LISTENING)
+        keeper.run()
+        while keeper.is_busy:
+            keeper.turn()
+        keeper.close()
+        engine.close()
+
+
+def fill_gaps() -> None:
+    """Use up the allocator's scattered free slots, so that a keeper's objects are neighbours."""
+    gc.collect()
+    used = 0
+    for size in range(_LARGEST_POOLED, 0, -16):
+        previous = 0
+        while used < _MOST_FILLERS:
+            _fillers[used] = filler = _object_of(size, used)
+            used += 1
+            if id(filler) == previous + size and previous % _POOL <= 64:
+                break  # these were the first two slots of a pool
+            previous = id(filler)
+    gc.freeze()
+
+
+def _object_of(size: int, serial: int) -> object:
+    return object() if size == 16 else serial + 1000 if size == 32 else bytes(size - 33)

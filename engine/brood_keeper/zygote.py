@@ -1,0 +1,107 @@
+"""The lean process that keepers are forked from, and that buries what a killed keeper leaves.
+
+Its standard input is a socket on which the engine sends each new keeper's path and listener. It
+stays until the engine has gone and so have all its keepers.
+"""
+
+from __future__ import annotations
+
+import _socket
+import os
+import select
+import sys
+
+from brood_keeper import control, prefork
+from brood_keeper.keeper import Keeper
+from brood_keeper.platform import linux, tree
+from brood_keeper.platform.linux import signal
+
+_KILL_AGAIN_MS = 20
+_MOST_KILL_ROUNDS = 250
+_CRASHED = 70
+
+
+def main(descriptor_limit: int, home: str) -> None:
+    Zygote(control.take(descriptor_limit)).run(home)
+
+
+class Zygote:
+    def __init__(self, engine: _socket.socket) -> None:
+        self._control = engine
+        self._keeper_title = linux.ProcessTitle(b"brood-keeper")
+        self._child_signals = linux.child_signals()
+        self._poller = select.poll()
+        self._keepers: set[int] = set()
+        self._kill_rounds = 0
+
+    def run(self, home: str) -> None:
+        try:
+            prefork.rehearse(f"{home}/zygote-{os.getpid()}", self._new_keeper)
+        except OSError:
+            pass  # on a full disk, keepers are larger
+        linux.become_subreaper()
+        linux.ProcessTitle(b"brood-zygote").take()
+        self._poller.register(self._control, select.POLLIN)
+        self._poller.register(self._child_signals, select.POLLIN)
+        prefork.fill_gaps()
+        while self._control.fileno() >= 0 or self._keepers or self._kill_rounds:
+            for descriptor, _ in self._poller.poll(_KILL_AGAIN_MS if self._kill_rounds else None):
+                if descriptor == self._child_signals:
+                    os.read(descriptor, 128)
+                    self._reap()
+                else:
+                    self._serve()
+            if self._kill_rounds:
+                self._kill_orphans()
+
+    def _serve(self) -> None:
+        path, listeners = control.receive(self._control)
+        if not path:
+            self._poller.unregister(self._control)
+            self._control.close()
+        for listener in listeners:
+            try:
+                self._keepers.add(linux.fork() or self._become_keeper(path, listener))
+            except OSError:
+                pass  # the engine sees the connection end without a greeting
+            listener.close()
+
+    def _new_keeper(self, path: bytes, listener: _socket.socket) -> Keeper:
+        linux.become_subreaper()
+        self._keeper_title.take()
+        return Keeper(path.decode("utf-8", "surrogateescape"), listener, self._child_signals)
+
+    def _become_keeper(self, path: bytes, listener: _socket.socket) -> int:
+        status = _CRASHED
+        try:
+            self._control.close()
+            self._new_keeper(path, listener).run()
+            status = 0
+        except FileNotFoundError:
+            pass  # the engine gave this keeper up before it was forked
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            os._exit(status)
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+            except ChildProcessError:
+                return
+            if not pid:
+                return
+            if os.WIFSTOPPED(status):
+                os.kill(pid, signal.SIGCONT)  # a stopped keeper could not cancel its worker
+            elif pid in self._keepers:
+                self._keepers.remove(pid)
+                if status:
+                    self._kill_rounds = _MOST_KILL_ROUNDS
+
+    def _kill_orphans(self) -> None:
+        orphans = [pid for pid in tree.children(os.getpid()) if pid not in self._keepers]
+        groups = {process.group for process in tree.descendants(os.getpid(), orphans)}
+        # Between its fork and its setsid, a command is still in the group of all the keepers.
+        tree.signal_groups(groups - {os.getpgrp()}, signal.SIGKILL)
+        self._kill_rounds = self._kill_rounds - 1 if orphans else 0
