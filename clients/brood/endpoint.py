@@ -4,9 +4,9 @@ Every client goes through here, the CLI included, so imports are few and the slo
 """
 
 import os
-import sys
 import time
 
+from brood.autostart import CannotStart, start_engine
 from brood_common.home import AUTOSTARTED, KEEPER, SCOPE, SOCKET, find_home
 
 TYPE_CHECKING = False
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
 PATIENCE = 30.0
 """Seconds for which a client retries after losing its engine."""
-
-ENGINE_COMMAND = (sys.executable, "-P", "-m", "brood_engine")
 
 ABSENT = (FileNotFoundError, ConnectionRefusedError)
 """Nothing listens. Only after one of these can `Outage.pause` start an engine, and so block."""
@@ -86,7 +84,10 @@ class Outage:
                 f"({error}); start it with: brood serve"
             ) from error
         if absent and endpoint.autostart and replaceable and not endpoint.in_worker:
-            start_engine(endpoint.home)
+            try:
+                start_engine(endpoint.home)
+            except CannotStart as failure:
+                raise Unreachable(str(failure)) from None
             if not self._has_started:  # it listens by now, unless a rival got there first
                 self._has_started, self._failed = True, time.monotonic()
                 return 0
@@ -105,26 +106,6 @@ def shortened(method: str, params: "dict[str, Any]", spent: float) -> "dict[str,
     clocks = ("timeout", "deadline") if method == "race" else ("timeout",)
     left = {c: max(params[c] - spent, 0) for c in clocks if isinstance(params.get(c), int | float)}
     return {**params, **left}
-
-
-def start_engine(home: str) -> None:
-    """Return once an engine serves `home`, or is about to. Raises Unreachable with its reason."""
-    import subprocess
-
-    kept = ("HOME", "USER", "PATH", "LANG", "TZ", "TMPDIR")
-    env = {k: v for k, v in os.environ.items() if k in kept or k.startswith("BROOD_")}
-    done = subprocess.run(
-        [*ENGINE_COMMAND, "--background"],
-        env={**env, "BROOD_HOME": home},
-        cwd="/",
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().removeprefix("brood: ")
-        raise Unreachable(f"the engine could not start: {reason}")
 
 
 def new_key() -> str:

@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from brood.endpoint import ENGINE_COMMAND
+from brood.autostart import ENGINE_COMMAND
 from rig import PATIENCE, RpcError, descendants, named, until
 
 _SHIFTED_CLOCK = """\

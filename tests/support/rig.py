@@ -16,7 +16,7 @@ import httpx
 import psutil
 from websockets.sync.client import unix_connect
 
-from brood.endpoint import ENGINE_COMMAND
+from brood.autostart import ENGINE_COMMAND
 
 ROOT = Path(__file__).resolve().parents[2]
 BROOD = str(Path(sys.executable).with_name("brood"))

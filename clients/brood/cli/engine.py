@@ -6,13 +6,14 @@ import os
 import sys
 import time
 
+from brood.autostart import ENGINE_COMMAND
 from brood.cli import console, signals
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client, Refused
 from brood.cli.failure import Failure
 from brood.cli.listings import local_time
 from brood.cli.table import print_record
-from brood.endpoint import ABSENT, ENGINE_COMMAND, PATIENCE, Unreachable, new_key
+from brood.endpoint import ABSENT, PATIENCE, Unreachable, new_key
 from brood_common.home import SCOPE, pid_namespace
 from brood_common.text import format_size
 
