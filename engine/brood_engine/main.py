@@ -1,20 +1,14 @@
 """An engine's life: recover, serve, and then stop or make way for the next."""
 
 import asyncio
-import contextlib
-import functools
 import gc
 import os
 import resource
 import signal
-import socket
 from collections.abc import Callable
-from typing import Any
 
 import uvloop
 from msgspec import structs
-from uvicorn import Config
-from uvicorn.server import ServerState
 
 import brood_engine.methods  # noqa: F401 (importing it registers the handlers)
 from brood_engine.cluster.launcher import Cluster
@@ -26,17 +20,12 @@ from brood_engine.keepers.pool import Pool
 from brood_engine.log import log, start_log
 from brood_engine.rpc.service import Service
 from brood_engine.settings import CannotServe, Settings
-from brood_engine.state_dir import BACKLOG, HANDLED_SIGNALS, StateDir
-from brood_engine.transport.access import Access
-from brood_engine.transport.app import application
-from brood_engine.transport.connection import Connection
-from brood_engine.transport.websocket import WebSocket
+from brood_engine.state_dir import HANDLED_SIGNALS, StateDir
+from brood_engine.transport.server import Server
 from brood_protocol import __version__
 
 _SPARE_DESCRIPTORS = 256
 _YOUNG_OBJECTS = 10_000  # more than the calls in flight hold, so that those die uncollected
-_KEEP_ALIVE = 300
-_LAST_ANSWERS = 1.0
 _LAST_DEATHS = 10.0
 
 
@@ -64,21 +53,16 @@ async def _serve(
         engine = Engine(settings.home, _within_descriptors(settings.limits), cluster or pool)
     except OSError as error:
         raise CannotServe(f"cannot use {settings.home} ({error}); is the disk full?") from None
-    service, state = Service(engine, state_dir), ServerState()
-    config, accesses = (
-        _configure(service),
-        (Access(service, None), Access(service, state_dir.token)),
-    )
+    service = Service(engine, state_dir)
+    server = Server(service, state_dir.token)
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
     if cluster:
         await cluster.join(insist=not state_dir.restarted)
     await engine.recover()
-    servers = [
-        await _accept(listener, functools.partial(Connection, config, state, {"access": access}))
-        for listener, access in zip(state_dir.listeners, accesses, strict=False)
-    ]
+    for listener in state_dir.listeners:
+        await server.accept(listener)
     for number in HANDLED_SIGNALS:
         engine.loop.add_signal_handler(number, service.leave, number == signal.SIGHUP)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
@@ -94,9 +78,9 @@ async def _serve(
     ready()
 
     await service.leaving.wait()
-    for server in servers:
-        server.close()
-    await _end_calls(service, state)
+    server.stop_accepting()
+    await server.end_calls()
+    await server.close()
     signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
     if not service.restart:
         state_dir.vacate()
@@ -117,55 +101,6 @@ def _within_descriptors(limits: Limits) -> Limits:
         return limits
     log.warning("the limit of %d open files allows only %d live workers", descriptors, most)
     return structs.replace(limits, max_workers=most)
-
-
-def _configure(service: Service) -> Config:
-    config = Config(
-        application(service),
-        interface="asgi3",
-        http=Connection,
-        ws=WebSocket,
-        timeout_keep_alive=_KEEP_ALIVE,
-        proxy_headers=False,
-        access_log=False,
-        log_config=None,
-        lifespan="off",
-    )
-    config.load()
-    return config
-
-
-async def _accept(listener: socket.socket, connect: Callable[[], Connection]) -> asyncio.Server:
-    """uvicorn's own Server would wake ten times a second, and close the listener for good."""
-    loop = asyncio.get_running_loop()
-    if listener.family == socket.AF_UNIX:
-        keep_file: dict[str, Any] = {"cleanup_socket": False}
-        return await loop.create_unix_server(
-            connect, sock=listener.dup(), backlog=BACKLOG, **keep_file
-        )
-    return await loop.create_server(connect, sock=listener.dup(), backlog=BACKLOG)
-
-
-async def _end_calls(service: Service, state: ServerState) -> None:
-    if service.acts:  # a write that finishes now need not be a conflict after the restart
-        await asyncio.wait(service.acts.values(), timeout=_LAST_ANSWERS)
-    for call in list(service.calls):
-        call.interrupt(service.shutdown_error())
-    await _until(lambda: not (service.calls or service.unanswered), _LAST_ANSWERS)
-    for connection in list(state.connections):
-        connection.shutdown()
-    await _until(lambda: not state.connections, _LAST_ANSWERS)
-    for connection in list(state.connections):
-        connection.transport.abort()
-    await _until(lambda: not (state.tasks or service.calls), _LAST_ANSWERS)
-
-
-async def _until(condition: Callable[[], bool], patience: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(patience):
-            await asyncio.sleep(0)
-            while not condition():
-                await asyncio.sleep(0.002)
 
 
 async def _stop_workers(engine: Engine) -> None:
