@@ -17,7 +17,7 @@ from brood_engine.core import ownership, transitions
 from brood_engine.core.model import Limits, Node, Now
 from brood_engine.core.registry import Changes, Registry
 from brood_engine.journal.journal import Journal
-from brood_engine.keepers.launch import Orders
+from brood_engine.keepers.launch import engine_env
 from brood_engine.keepers.link import REBOOTED, Launcher
 from brood_engine.keepers.supervisor import Supervisor
 from brood_engine.log import log
@@ -42,7 +42,7 @@ class Engine:
         self.loop = asyncio.get_running_loop()
         self.journal = Journal(home)
         self.outputs = Outputs(home, limits)
-        self.orders = Orders(home, limits, self.outputs)
+        self.env = engine_env(home)
         self.clock = Clock(self.journal.clock_offset)
         self.keepers = Supervisor(self, launcher)
         self.sweeper = Sweeper(self)
@@ -107,7 +107,6 @@ class Engine:
         if not registry.changes:
             return
         self.keepers.assign(registry.changes.starts)
-        self.keepers.prepare(registry.changes)
         changes, registry.changes = registry.changes, Changes()
         doomed = self.outputs.give_up(changes.wipes)
         try:

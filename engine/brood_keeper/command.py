@@ -11,11 +11,13 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from brood_keeper.contract import CommandSpec
+
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 # They are at their defaults already, but libc asks about each one that it is not told to reset.
 _SIGNALS = tuple(signal.valid_signals())
 
-_last_environ: tuple[bytes, dict[bytes, bytes]] = (b"", {})
+_last_environ: tuple[tuple[bytes, ...], dict[bytes, bytes]] = ((), {})
 
 
 class CannotStart(Exception):
@@ -27,17 +29,17 @@ class Command:
 
     __slots__ = ("_actions", "_argv", "_env", "_program")
 
-    def __init__(self, order: dict[str, Any], file_actions: list[tuple[Any, ...]]) -> None:
+    def __init__(self, spec: CommandSpec, file_actions: list[tuple[Any, ...]]) -> None:
         """Raises CannotStart."""
-        self._argv, self._actions, cwd = order["argv"], file_actions, order["cwd"]
-        self._env = env = {**_parse(order["environ"]), **order["variables"]}
+        self._argv, self._actions, cwd = spec["argv"], file_actions, spec["cwd"]
         try:
             os.chdir(cwd)
         except OSError as error:
             message = f"cannot enter the directory {_shown(cwd)}: {error.strerror}"
             raise CannotStart(126, message) from None
-        os.umask(order["umask"])
-        self._program = order["program"] or _find(self._argv[0], env.get(b"PATH", DEFAULT_PATH))
+        self._env = env = {**_environment(spec), **spec["variables"]}
+        os.umask(spec["umask"])
+        self._program = spec["program"] or _find(self._argv[0], env.get(b"PATH", DEFAULT_PATH))
 
     def start(self) -> int:
         """The pid of the command, which leads a new session. Raises CannotStart."""
@@ -75,11 +77,26 @@ def _spawn(
     )
 
 
-def _parse(environ: bytes) -> dict[bytes, bytes]:
+def _environment(spec: CommandSpec) -> dict[bytes, bytes]:
+    """With a true PWD, and a PATH on which `brood` is found. Call it in the command's directory."""
     global _last_environ
-    if environ != _last_environ[0]:
-        _last_environ = environ, parse_environ(environ)
+    key = spec["environ"], spec["cwd"]
+    if key != _last_environ[0]:
+        env = parse_environ(spec["environ"])
+        if env.get(b"PWD", spec["cwd"]) != spec["cwd"] and not _is_here(env[b"PWD"]):
+            env[b"PWD"] = os.path.normpath(spec["cwd"])
+        path = env.get(b"PATH", DEFAULT_PATH)
+        if not any(f[:1] == b"/" and os.access(f + b"/brood", os.X_OK) for f in path.split(b":")):
+            env[b"PATH"] = path + b":" + spec["bin"]
+        _last_environ = key, env
     return _last_environ[1]
+
+
+def _is_here(path: bytes) -> bool:
+    try:
+        return path[:1] == b"/" and os.path.samefile(path, b".")
+    except OSError:
+        return False
 
 
 def _find(name: bytes, path: bytes) -> bytes:

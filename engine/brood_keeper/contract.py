@@ -1,46 +1,126 @@
-"""What the engine and a keeper say to each other: marshalled tuples, each behind its length.
+"""What the engine and a keeper agree on: messages, their framing, and the layout of files.
 
-To the keeper:
+Messages are marshalled tuples, each behind its length. A keeper holds its last report until the
+next `start`, which the engine sends only once the ending is in the journal. If the engine goes
+away first, the keeper leaves its `hello` in a file.
 
-    ("start", order)                  run a command; `orders.start_order` builds the dict
-    ("prepare", order)                the first half of `start`, which leaves no trace
-    ("go",) or ("abandon",)           the second half, or not
-    ("stop", grace)                   end the whole tree
-    ("notify",)                       report as soon as there is new output
-    ("look", ticket)                  report now, then reply
-    ("write", ticket, data, close)    reply with the size of stdout, once all is written
-    ("resize", ticket, rows, cols)
-    ("signal", ticket, number)
-    ("retire",)                       exit
+Keepers outlive upgrades, but an engine starts commands only in keepers that it made. So `Spec` may
+change freely, and a report may gain fields. For any other change raise VERSION, and go on
+understanding the old one. Version 1 had no `limit`.
 
-To the engine:
-
-    ("hello", VERSION, pid, report)   first on each connection; the report is None if it has none
-    ("report", report)                the worker's whole state; `link.Report` names the fields
-    ("reply", ticket, value)          a string is a refusal
-
-A keeper holds its last report until the next `start`, which the engine sends only once the ending
-is in the journal. If the engine goes away first, the keeper leaves its `hello` in a file.
-
-Keepers outlive upgrades. Add fields freely; for any other change raise VERSION, and go on
-understanding the old one.
+The types exist only for the type checker, because importing `typing` would enlarge every keeper.
 """
 
 from __future__ import annotations
 
 import marshal
 
+VERSION = 2
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Literal, Required, TypedDict
 
+    Stream = Literal["stdout", "stderr"]
+    StreamState = tuple[int, bytes, list[tuple[int, int]]]
+    """Its size, its first bytes if they are in memory, and its segments as (start, length)."""
+    Cause = Literal["stopped", "timed_out", "out_of_memory"]
 
-Message = tuple["Any", ...]
+    class CommandSpec(TypedDict):
+        """How to start a process, under a keeper or detached."""
 
-VERSION = 1
+        program: bytes | None
+        """None to look `argv[0]` up on the command's PATH."""
+        argv: list[bytes]
+        payload: bytes | None
+        """Given as a file on descriptor 3. What the command appends is its `reply`."""
+        cwd: bytes
+        environ: bytes
+        """`NAME=value` entries with NUL between them."""
+        variables: dict[bytes, bytes]
+        """Set on top of `environ`. These differ between workers, which `environ` seldom does."""
+        bin: bytes
+        """A folder that is added to PATH if `brood` is not found there."""
+        umask: int
+
+    class Spec(TypedDict):
+        """How to run a worker."""
+
+        worker: int
+        command: CommandSpec
+        folder: str
+        """For its output."""
+        stream_limit: int
+        report_bytes: int
+        """The keeper reports each time that it has stored this many more bytes."""
+        merge: bool
+        stdin: bool
+        pty: tuple[int, int] | None
+        memory: int | None
+        grace: float
+        deadline: float | None
+        """On the monotonic clock."""
+        announce: bool
+        """Report as soon as the command has started."""
+
+    class ReportFields(TypedDict, total=False):
+        """A worker's whole state. `brood_engine.keepers.link.Report` describes the fields."""
+
+        worker: Required[int]
+        pid: int
+        stdout: StreamState
+        stderr: StreamState
+        spoke: float
+        unstartable: tuple[int, str]
+        status: int
+        reply: bytes
+        cause: Cause
+        failed: float
+        lingering: list[tuple[int, str]]
+        cut_off: list[tuple[int, str]]
+        ended: float
+        usage: tuple[float, int]
+        alive: bool
+        left: list[tuple[int, str]]
+        stuck: bool
+
+    Request = (
+        tuple[Literal["start"], Spec]
+        # End the whole tree, after a grace in seconds.
+        | tuple[Literal["stop"], float]
+        # Report as soon as there is new output.
+        | tuple[Literal["notify"]]
+        # Keep no more than this many bytes of a stream, drop its middle now, and report.
+        | tuple[Literal["limit"], Stream, int]
+        # Exit.
+        | tuple[Literal["retire"]]
+        # The rest carry a ticket, and get a reply. To `look` it follows a report.
+        | tuple[Literal["look"], int]
+        # Data, and whether to close. The reply, once all is written, is the size of stdout.
+        | tuple[Literal["write"], int, bytes, bool]
+        | tuple[Literal["resize"], int, int, int]
+        | tuple[Literal["signal"], int, int]
+    )
+    Response = (
+        # First on each connection: VERSION, the keeper's pid, and its report if it has one.
+        tuple[Literal["hello"], int, int, ReportFields | None]
+        | tuple[Literal["report"], ReportFields]
+        # A ticket and its answer. A string is a refusal.
+        | tuple[Literal["reply"], int, int | str | None]
+    )
+    Message = tuple[Any, ...]
+    """Anything in this framing, which the cluster also uses for messages of its own."""
+else:
+    CommandSpec = Spec = ReportFields = dict
+    Message = Request = Response = StreamState = tuple
+    Stream = Cause = str
+
+# Folders inside the state folder.
+KEEPERS = "keepers"
+OUTPUT = "output"
 
 # A keeper's files are its name and one of these.
-UNBORN = ".new"  # its socket, until it exists: so whatever was sent there has not run
+UNBORN = ".new"  # its socket until the keeper exists, so whatever was sent there has not run
 LISTENING = ".sock"
 DRAFT = ".draft"
 ENDED = ".end"
@@ -49,12 +129,17 @@ ENDED = ".end"
 _MARSHAL_FORMAT = 2
 
 
+def segment_path(folder: str, stream: str, start: int) -> str:
+    """The file that holds a stream's bytes from offset `start` on."""
+    return f"{folder}/{stream}.{start}"
+
+
 def pack(message: Message) -> bytes:
     data = marshal.dumps(message, _MARSHAL_FORMAT)
     return len(data).to_bytes(4, "little") + data
 
 
-def unpack(buffer: bytearray) -> list[Message]:
+def unpack(buffer: bytearray) -> list[Any]:
     """Take the whole messages from the front of `buffer`."""
     messages = []
     while buffer and len(buffer) >= (end := 4 + int.from_bytes(buffer[:4], "little")):

@@ -1,7 +1,7 @@
 """The process that starts detached commands. Unlike the zygote it is no subreaper.
 
-For each there is a fork, which reads an order from the socket that the engine sent, starts the
-command, writes its pid or a refusal, and exits. So the command is under nothing of ours.
+For each there is a fork, which reads a `CommandSpec` from the socket that the engine sent, starts
+the command, writes its pid or a refusal, and exits. So the command is under nothing of ours.
 """
 
 from __future__ import annotations
@@ -31,12 +31,12 @@ def main(descriptor_limit: int, home: str) -> None:
 
 def _detach(line: int) -> None:
     with open(line, "rb", closefd=False) as file:
-        order = marshal.loads(file.read())
+        spec = marshal.loads(file.read())
     actions = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
-    if order["payload"] is not None:
-        command.hand_over(order["payload"], actions)
+    if spec["payload"] is not None:
+        command.hand_over(spec["payload"], actions)
     try:
-        answer = command.Command(order, actions).start()
+        answer = command.Command(spec, actions).start()
     except command.CannotStart as error:
         answer = error.args[1]
     os.write(line, marshal.dumps(answer))

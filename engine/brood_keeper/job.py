@@ -23,9 +23,8 @@ from brood_keeper.streams import Streams
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
-    from brood_keeper.contract import Message
+    from brood_keeper.contract import Cause, Message, ReportFields, Spec
 
 NEVER = float("inf")
 
@@ -39,57 +38,44 @@ _MOST_NAMED = 256
 
 
 class Job:
-    """Making one leaves no trace outside the keeper. `start` or `abandon` comes next."""
-
-    def __init__(
-        self, order: dict[str, Any], poller: select.poll, send: Callable[[Message], None]
-    ) -> None:
-        self.report: dict[str, Any] = {"worker": order["worker"]}
-        self.streams = Streams(order, poller, send)
+    def __init__(self, spec: Spec, poller: select.poll, send: Callable[[Message], None]) -> None:
+        self.report: ReportFields = {"worker": spec["worker"]}
+        self.streams = Streams(spec, poller, send)
         self.alive = False
         """Whether any process of the tree is."""
         self.wake = NEVER
         """When `advance` is next due, if nothing happens before."""
         self._send = send
-        self._grace: float = order["grace"]
-        self._memory: int | None = order["memory"]
-        self._deadline: float = order["deadline"] or NEVER
+        self._grace: float = spec["grace"]
+        self._memory: int | None = spec["memory"]
+        self._deadline: float = spec["deadline"] or NEVER
         self._leader = 0
         """The command's pid, until it is reaped."""
-        self._command: command.Command | None = None
         self._payload = -1
         self._payload_size = 0
         self._cpu, self._max_rss = 0.0, 0
         self._exited = self._closed = self._kill = self._weigh = self._brief = NEVER
         self._unreported = self._notify = False
-        self._news: bool = order["announce"]
+        self._news: bool = spec["announce"]
+
+    def start(self, spec: Spec) -> None:
         try:
-            actions = self.streams.open(order)
-            if order["payload"] is not None:
-                self._payload = command.hand_over(order["payload"], actions)
-                self._payload_size = len(order["payload"])
-            self._command = command.Command(order, actions)
+            actions = self.streams.open(spec)
+            if (payload := spec["command"]["payload"]) is not None:
+                self._payload = command.hand_over(payload, actions)
+                self._payload_size = len(payload)
+            self._leader = self.report["pid"] = command.Command(spec["command"], actions).start()
         except command.CannotStart as error:
             self.report["unstartable"] = error.args
         except OSError as error:
             self.report["unstartable"] = (126, f"cannot open its streams: {error.strerror}")
-
-    def start(self) -> None:
-        if self._command:
-            try:
-                self._leader = self.report["pid"] = self._command.start()
-            except command.CannotStart as error:
-                self.report["unstartable"] = error.args
-        self._leave_command()
+        command.leave()
+        self.streams.handed_over()
         self.alive = self._leader > 0
         now = self.report["spoke"] = time.monotonic()
         self._brief = NEVER if self._news else now + _BRIEF
         if self._memory:
             self._weigh = now
-
-    def abandon(self) -> None:
-        self._leave_command()
-        self._close()
 
     def on_output(self, source: int, events: int) -> None:
         if not events & select.POLLIN:
@@ -113,7 +99,7 @@ class Job:
             elif "left" in self.report:
                 self._news = True
 
-    def stop(self, grace: float, cause: str = "stopped") -> None:
+    def stop(self, grace: float, cause: Cause = "stopped") -> None:
         if self._kill != NEVER or not self.alive:
             return
         if not self.report.get("status") and "ended" not in self.report:
@@ -139,7 +125,7 @@ class Job:
             self._spoke()
         self._send(("report", self.snapshot()))
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> ReportFields:
         report = self.report
         report["stdout"] = self.streams.stdout.state()
         report["stderr"] = self.streams.stderr.state()
@@ -176,11 +162,6 @@ class Job:
             self._send(("report", self.snapshot()))
             if "ended" in self.report:  # after the report, which somebody is waiting for
                 self._close()
-
-    def _leave_command(self) -> None:
-        self._command = None
-        command.leave()
-        self.streams.handed_over()
 
     def _close(self) -> None:
         self.streams.close()
@@ -261,7 +242,7 @@ class Job:
             return
         self.streams.finish()
         self.report.pop("lingering", None)
-        self.report.update(ended=now, usage=(self._cpu, self._max_rss))
+        self.report["ended"], self.report["usage"] = now, (self._cpu, self._max_rss)
         self._brief = NEVER
         self._news = True
 

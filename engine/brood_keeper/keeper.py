@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from brood_keeper.contract import Message
+    from brood_keeper.contract import Message, Spec
 
 _LONGEST_SLEEP = 86400.0
 _OWN_OOM_SCORE = tree.read_proc(os.getpid(), "oom_score_adj")
@@ -29,7 +29,6 @@ class Keeper:
         self._engine = -1
         self._received = bytearray()
         self._job: Job | None = None
-        self._prepared: Job | None = None
         self._retired = False
         self._oom_score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
         self._poller.register(child_signals, select.POLLIN)
@@ -71,8 +70,6 @@ class Keeper:
         # Last, since a message can close or open descriptors that the poll above has named.
         if called and self._engine >= 0:
             self._receive()
-            while self._prepared and not self._retired:  # the word follows in a moment
-                self._receive()
         elif called:
             self._accept()
         if job := self._job:
@@ -97,7 +94,6 @@ class Keeper:
         for message in contract.unpack(self._received):
             self._obey(*message)
         if not data:
-            self._abandon()
             self._poller.unregister(self._engine)
             self._poller.register(self._listener, select.POLLIN)
             os.close(self._engine)
@@ -106,15 +102,8 @@ class Keeper:
 
     def _obey(self, verb: str, *arguments: Any) -> None:
         job = self._job
-        if verb == "go":
-            self._go()
-        elif verb == "prepare":
-            self._prepare(*arguments)
-        elif verb == "start":
-            self._prepare(*arguments)
-            self._go()
-        elif verb == "abandon":
-            self._abandon()
+        if verb == "start":
+            self._start(*arguments)
         elif verb == "retire":
             self._retired = True
         elif job is None:
@@ -135,23 +124,12 @@ class Keeper:
                 job.streams.resize(*arguments[1:])
             self._send(("reply", arguments[0], None))
 
-    def _prepare(self, order: dict[str, Any]) -> None:
-        self._abandon()
-        self._prepared = Job(order, self._poller, self._send)
+    def _start(self, spec: Spec) -> None:
+        self._job = Job(spec, self._poller, self._send)
         # The command inherits the score, so under memory pressure the kernel picks it before us.
         self._set_oom_score(_WORKER_OOM_SCORE)
-
-    def _go(self) -> None:
-        if self._prepared:
-            self._job, self._prepared = self._prepared, None
-            self._job.start()
-            self._set_oom_score(_OWN_OOM_SCORE)
-
-    def _abandon(self) -> None:
-        if self._prepared:
-            self._prepared.abandon()
-            self._prepared = None
-            self._set_oom_score(_OWN_OOM_SCORE)
+        self._job.start(spec)
+        self._set_oom_score(_OWN_OOM_SCORE)
 
     def _set_oom_score(self, score: bytes) -> None:
         try:

@@ -11,7 +11,6 @@ import _socket
 import gc
 import os
 
-from brood_common.home import SocketAddress
 from brood_keeper import contract
 
 TYPE_CHECKING = False
@@ -25,25 +24,29 @@ _POOL = 16384
 _LARGEST_POOLED = 512
 _MOST_FILLERS = 20_000
 
-_ORDER: dict[str, object] = {
-    "worker": 0,
-    "program": None,
-    "argv": [b"true"],
-    "payload": None,
-    "cwd": b"/",
-    "environ": b"PATH=/usr/bin:/bin",
-    "variables": {},
-    "umask": 0o077,
-    "folder": os.devnull,
-    "stream_limit": 1 << 20,
-    "merge": False,
-    "stdin": False,
-    "pty": None,
-    "memory": None,
-    "grace": 0.0,
-    "deadline": None,
-    "announce": True,
-}
+_SPEC = contract.Spec(
+    worker=0,
+    command=contract.CommandSpec(
+        program=None,
+        argv=[b"true"],
+        payload=None,
+        cwd=b"/",
+        environ=b"PATH=/usr/bin:/bin",
+        variables={},
+        bin=b"/bin",
+        umask=0o077,
+    ),
+    folder=os.devnull,
+    stream_limit=1 << 20,
+    report_bytes=1 << 20,
+    merge=False,
+    stdin=False,
+    pty=None,
+    memory=None,
+    grace=0.0,
+    deadline=None,
+    announce=True,
+)
 
 _fillers: list[object] = [None] * _MOST_FILLERS
 
@@ -52,11 +55,12 @@ def rehearse(path: str, new_keeper: Callable[[bytes, _socket.socket], Keeper]) -
     """Be a keeper a few times, at `path`. The caller must have no children."""
     for _ in range(_REHEARSALS):
         listener, engine = _socket.socket(_socket.AF_UNIX), _socket.socket(_socket.AF_UNIX)
-        with SocketAddress(path + contract.UNBORN) as address:
-            listener.bind(address)
-            listener.listen()
-            engine.connect(address)
-        engine.send(contract.pack(("start", _ORDER)) + contract.pack(("retire",)))
+        folder, name = os.path.split(path + contract.UNBORN)
+        os.chdir(folder)  # the whole path may be too long for an address
+        listener.bind(name)
+        listener.listen()
+        engine.connect(name)
+        engine.send(contract.pack(("start", _SPEC)) + contract.pack(("retire",)))
         keeper = new_keeper(os.fsencode(path), listener)
         os.unlink(path + contract.LISTENING)
         keeper.run()

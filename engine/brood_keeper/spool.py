@@ -9,6 +9,8 @@ from __future__ import annotations
 import os
 import time
 
+from brood_keeper.contract import segment_path
+
 LITTLE = 4096
 HEAD = 16 << 20
 BULK = 1 << 20
@@ -16,10 +18,6 @@ BULK = 1 << 20
 _LARGEST_SEGMENT = 64 << 20
 _HEADROOM = 64 << 20  # output leaves this much of the disk (at most a twentieth) to the journal
 _FULL_DISK_PAUSE = 0.1
-
-
-def segment_path(folder: str, stream: str, start: int) -> str:
-    return f"{folder}/{stream}.{start}"
 
 
 class Spool:
@@ -87,6 +85,9 @@ class Spool:
         target = self._fresh_path(start)
         os.link(path, target)
         self.segments.append((start, length))
+
+    def lower_limit(self, limit: int) -> None:
+        self._limit = min(limit, self._limit)
 
     def close(self) -> None:
         if self._file >= 0:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from brood_keeper.contract import Message
+    from brood_keeper.contract import Message, Spec
 
 _MOST_WAITING_INPUT = 32 << 20
 _END_OF_INPUT = b"\x04"
@@ -38,11 +38,9 @@ def _new_pipe() -> tuple[int, int]:
 
 
 class Streams:
-    def __init__(
-        self, order: dict[str, Any], poller: select.poll, send: Callable[[Message], None]
-    ) -> None:
-        self.stdout = Spool(order["folder"], "stdout", order["stream_limit"])
-        self.stderr = Spool(order["folder"], "stderr", order["stream_limit"])
+    def __init__(self, spec: Spec, poller: select.poll, send: Callable[[Message], None]) -> None:
+        self.stdout = Spool(spec["folder"], "stdout", spec["stream_limit"])
+        self.stderr = Spool(spec["folder"], "stderr", spec["stream_limit"])
         self.sources: dict[int, Spool] = {}
         """The descriptors that have not reached their end."""
         self.terminal = -1
@@ -53,22 +51,22 @@ class Streams:
         self._in_line = False
         self._writes: list[tuple[int, memoryview, bool, int]] = []
 
-    def open(self, order: dict[str, Any]) -> list[tuple[Any, ...]]:
+    def open(self, spec: Spec) -> list[tuple[Any, ...]]:
         """The file actions that give the command its descriptors 0 to 2."""
-        if order["pty"]:
+        if spec["pty"]:
             self.terminal, far_end = os.openpty()
             self._theirs.append(far_end)
             os.set_blocking(self.terminal, False)
             self._listen(self.terminal, self.stdout)
             self.input = os.dup(self.terminal)
-            self.resize(*order["pty"])
+            self.resize(*spec["pty"])
             # Opening it by name, as a session leader, makes it the controlling terminal.
             opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(far_end), os.O_RDWR, 0)
             return [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
         out = self._pipe_into(self.stdout)
-        err = out if order["merge"] else self._pipe_into(self.stderr)
+        err = out if spec["merge"] else self._pipe_into(self.stderr)
         actions = [(os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2)]
-        if order["stdin"]:
+        if spec["stdin"]:
             self._their_input, self.input = os.pipe()
             os.set_blocking(self.input, False)
             actions.append((os.POSIX_SPAWN_DUP2, self._their_input, 0))

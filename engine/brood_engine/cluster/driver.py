@@ -17,6 +17,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import msgspec
 import ray
 import uvloop
 
@@ -27,8 +28,8 @@ from brood_engine.cluster.lobby import Lobby
 from brood_engine.cluster.records import Records, cluster_folder
 from brood_engine.cluster.remote import Remote
 from brood_engine.cluster.wire import Wire
-from brood_engine.core.model import Limits
-from brood_engine.output.files import Outputs
+from brood_engine.keepers.launch import Launch
+from brood_engine.output.segments import Segments
 from brood_keeper import contract
 from brood_keeper.contract import Message
 from brood_keeper.platform.linux import ProcessTitle
@@ -41,7 +42,7 @@ _CONNECT_WAIT = 10.0
 class Driver:
     def __init__(self, home: str, stream_limit: int, descriptor_limit: int) -> None:
         self.wire, self.records, self.lobby = Wire(self._receive), Records(home), Lobby()
-        self.outputs, self.stream_limit = Outputs(home, Limits()), stream_limit
+        self.segments, self.stream_limit = Segments(home), stream_limit
         self.nodes: demands.Nodes = {}
         self.lines: dict[str, Line] = {}
         self._engine_socket, self._descriptor_limit = os.path.join(home, SOCKET), descriptor_limit
@@ -62,7 +63,7 @@ class Driver:
 
     def line_to(self, node: str) -> Line:
         for line in self.lines.values():
-            if line.node == node and not line.lost:
+            if line.node == node and not (line.lost or line.outdated):
                 line.used = time.monotonic()
                 return line
         line = Line(Line.new_name(node), self._epoch, self._engine_socket)
@@ -84,7 +85,7 @@ class Driver:
             if unsent := self._remotes.get(name):
                 unsent.release()
             self._remotes[name] = Remote(name, self)
-            self._remotes[name].start(message[1])
+            self._remotes[name].start(msgspec.convert(message[1], Launch))
             self._remotes[name].check(self.nodes)
         elif remote := self._remotes.get(name):
             if verb == "release":

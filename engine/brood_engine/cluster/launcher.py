@@ -10,15 +10,16 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import structs
+
 from brood_engine.cluster import demands, head
 from brood_engine.cluster.records import Records, cluster_folder
-from brood_engine.cluster.wire import Wire
-from brood_engine.core.model import Node
+from brood_engine.cluster.wire import Wire, plain
+from brood_engine.keepers.launch import Launch, without_secrets
 from brood_engine.keepers.link import REBOOTED, Launcher, Link
 from brood_engine.log import log
 from brood_engine.settings import CannotServe, Settings
 from brood_keeper.contract import Message
-from brood_protocol.bodies import PythonBody
 from brood_protocol.errors import Conflict, Unavailable
 
 _JOIN_WAIT = 90.0
@@ -29,10 +30,10 @@ _SHORT_LIFE, _MOST_SHORT_LIVES = 10.0, 5
 
 
 class RemoteLink(Link):
-    def __init__(self, name: str, send: Callable[[str, Message], None], node: Node | None) -> None:
-        super().__init__(name, fresh=node is not None)
-        self._send, self._node = send, node
-        self._order: dict[str, Any] | None = None
+    def __init__(self, name: str, send: Callable[[str, Message], None], fresh: bool) -> None:
+        super().__init__(name, fresh)
+        self._send = send
+        self._launch: Launch | None = None
         """Until it has a node."""
         self._stop: Message | None = None
 
@@ -41,16 +42,10 @@ class RemoteLink(Link):
             self._stop = message
         self._send(self.name, message)
 
-    def start(self, order: dict[str, Any]) -> None:
-        assert self._node and self._node.plan
-        plan = self._node.plan
-        order.update(
-            resources=demands.bundle_of(plan.resources or {}),
-            session=self._node.session,
-            any_python=isinstance(plan.body, PythonBody) and plan.body.python is None,
-        )
-        self._order = order
-        super().start(order)
+    def _send_start(self, launch: Launch) -> None:
+        self._launch = launch
+        env = structs.replace(launch.env, environ=without_secrets(launch.env.environ or b""))
+        self.send(("start", plain(structs.replace(launch, env=env))))
 
     def ask(self, verb: str, *arguments: object) -> asyncio.Future[Any]:
         answer = super().ask(verb, *arguments)
@@ -66,16 +61,16 @@ class RemoteLink(Link):
     def receive(self, message: Message) -> None:
         if message[0] == "lost":
             self.lose(message[1])
-        elif message[0] == "unsent" and self._order and not self._stop:
+        elif message[0] == "unsent" and self._launch and not self._stop:
             self.repeat()
-            super().start(self._order)
+            self.start(self._launch)
         elif message[0] in ("unsent", "unborn"):
             self.known, self.began = True, None
             self.lose("its keeper is gone")
         else:
             super().receive(message)
             if self.report and self.report.host:
-                self._order = None
+                self._launch = None
 
     def repeat(self) -> None:
         """What was on its way through a driver that has died may not have arrived."""
@@ -103,7 +98,7 @@ class Cluster:
         self._command = [sys.executable, "-P", "-m", "brood_engine.cluster.driver", home, address]
         self._command += [str(settings.limits.max_stream), str(descriptor_limit)]
         self._records, self._log = Records(home), os.path.join(self._folder, head.LOG)
-        self._links = {name: RemoteLink(name, self._send, None) for name in self._records.names()}
+        self._links = {name: RemoteLink(name, self._send, False) for name in self._records.names()}
         self._nodes: demands.Nodes | None = None
         """None until the driver has joined."""
         self._trouble: str | None = None
@@ -138,14 +133,14 @@ class Cluster:
         if reason := demands.shortfall(bundle, self._nodes):
             raise Conflict(reason)
 
-    def acquire(self, node: Node) -> Link:
-        if node.plan is None or node.plan.resources is None:
-            return self._local.acquire(node)
+    def acquire(self, launch: Launch) -> Link:
+        if launch.resources is None:
+            return self._local.acquire(launch)
         self._start_driver()
         # Sorted names keep the order of a queue that the next engine has to build again.
-        name = f"ray-{node.id:012}-{os.urandom(4).hex()}"
+        name = f"ray-{launch.worker:012}-{os.urandom(4).hex()}"
         self._records.create(name)
-        link = self._links[name] = RemoteLink(name, self._send, node)
+        link = self._links[name] = RemoteLink(name, self._send, True)
         return link
 
     def release(self, link: Link) -> None:

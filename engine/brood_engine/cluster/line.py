@@ -36,6 +36,8 @@ class Line:
         self.found: list[str] = []
         """The workers that the relay had when this driver came."""
         self.lost: str | None = None
+        self.outdated = False
+        """Its relay is from before an upgrade. It keeps its workers, and gets no more."""
         self.answered = asyncio.Event()
         """Set once `found` or `lost` is."""
         self.used = time.monotonic()
@@ -68,7 +70,8 @@ class Line:
         try:
             self._actor = await asyncio.to_thread(relay)
             version, self.found = await self._call("attach")
-            if version != contract.VERSION:
+            self.outdated = version < contract.VERSION and relay == self.find_relay
+            if version != contract.VERSION and not self.outdated:
                 raise ValueError("its version of Brood does not match the engine's")
             self.answered.set()
             async with asyncio.TaskGroup() as both:

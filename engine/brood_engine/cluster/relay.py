@@ -12,28 +12,27 @@ import os
 import socket
 import tempfile
 import time
-from typing import Any
 
-from brood_common.home import KEEPER, SOCKET, SocketAddress, scope_variables
+import msgspec
+from msgspec import structs
+
+from brood_common.home import SOCKET, SocketAddress
 from brood_engine.cluster import undertaker
 from brood_engine.cluster.shipment import Shipment
 from brood_engine.cluster.tunnels import Tunnels
-from brood_engine.core.model import Limits, Node, Place
 from brood_engine.keepers.connection import KeeperConnection
 from brood_engine.keepers.forks import Forks
-from brood_engine.keepers.launch import Orders
+from brood_engine.keepers.launch import Launch
 from brood_engine.keepers.pool import Pool
-from brood_engine.output.files import Outputs
+from brood_engine.output.segments import Segments
 from brood_engine.state_dir import BACKLOG
 from brood_keeper import contract
 from brood_keeper.contract import Message
-from brood_protocol.bodies import PythonBody
 
 Batch = list[tuple[str | int, Message]]
 """A worker's messages go by the name of its link, and a tunnel's by its number."""
 
 _BATCH_BYTES = 2 << 20
-_SOME_CALL = PythonBody(function="builtins:int")
 
 
 class Relay:
@@ -41,8 +40,7 @@ class Relay:
         self._descriptor_limit = descriptor_limit
         self._home = tempfile.mkdtemp(prefix="brood-node-")
         self._undertaker = undertaker.engage(self._home)
-        self._outputs = Outputs(self._home, Limits())
-        self._orders = Orders(self._home, Limits(), self._outputs)
+        self._segments = Segments(self._home)
         self._shipments: dict[str, Shipment] = {}
         self._stirred: dict[str, None] = {}
         self._outbox: Batch = []
@@ -83,7 +81,7 @@ class Relay:
             if isinstance(name, int):
                 self._tunnels.receive(name, message)
             elif message[0] == "start":
-                self._start(name, message[1])
+                self._start(name, msgspec.convert(message[1], Launch), message[2])
             elif message[0] == "release":
                 self._release(name)
             elif shipment := self._shipments.get(name):
@@ -141,39 +139,18 @@ class Relay:
                     self._stirred[name] = None
         return batch
 
-    def _start(self, name: str, order: dict[str, Any]) -> None:
-        node = Node(order["worker"], "process", order.pop("session"), 0, "", "", 0.0, 0.0)
+    def _start(self, name: str, launch: Launch, remaining: float | None) -> None:
+        """`remaining` stands for the deadline, which is on another machine's clock."""
+        deadline = None if remaining is None else time.monotonic() + remaining
+        launch = structs.replace(launch, deadline=deadline)
         try:
-            link = self._pool.acquire(node)
+            link = self._pool.acquire(launch)
         except OSError:
             self._post(name, ("unborn",))
             return
         stirred = functools.partial(self._stir, name)
-        self._shipments[name] = Shipment(node, link, self._outputs, stirred)
-        link.start(self._localised(order, node, link.name))
-
-    def _localised(self, order: dict[str, Any], node: Node, keeper: str) -> dict[str, Any]:
-        """With this machine's shell, interpreter, home and clock, in place of the engine's."""
-        place = Place(order["cwd"], order["environ"], order["umask"])
-        argv, is_python = [*order["argv"]], not order["program"] and order["payload"] is not None
-        here = self._orders.command(_SOME_CALL if is_python else "", place)
-        if order.pop("any_python") or order["program"]:
-            argv[0] = here["argv"][0]
-        if is_python:
-            argv[-1] = here["argv"][-1]  # where the `brood` package is
-        own = scope_variables(self._home, node.session, node.id)
-        own.update({"BROOD_HOME": self._home, KEEPER: f"{keeper}:{self._home}"})
-        variables = order["variables"] | {k.encode(): os.fsencode(v) for k, v in own.items()}
-        remaining = order.pop("remaining")
-        return {
-            **order,
-            "program": order["program"] and here["program"],
-            "argv": argv,
-            "environ": here["environ"],
-            "variables": variables,
-            "folder": self._outputs.folder(node.id),
-            "deadline": None if remaining is None else time.monotonic() + remaining,
-        }
+        self._shipments[name] = Shipment(launch.worker, link, self._segments, stirred)
+        link.start(launch)
 
     def _release(self, name: str) -> None:
         """A worker that is still alive is one that the engine has given up, so it is killed."""
@@ -184,7 +161,7 @@ class Relay:
             if not shipment.alive:
                 shipment.link.listener = lambda link: None
                 self._pool.release(shipment.link)
-                self._outputs.delete([shipment.node.id])
+                self._segments.delete(shipment.worker)
 
         shipment.link.listener = release_if_dead
         if shipment.alive:

@@ -13,7 +13,9 @@ from ray.exceptions import RayError
 from brood_engine.cluster import demands
 from brood_engine.cluster.groups import Group
 from brood_engine.cluster.mirror import Mirror
-from brood_engine.core.model import NO_OUTPUT, Node
+from brood_engine.cluster.wire import plain
+from brood_engine.core.model import NO_OUTPUT, Stored
+from brood_engine.keepers.launch import Launch
 from brood_engine.keepers.link import Report
 from brood_keeper.contract import Message
 from brood_protocol.data import STREAMS, Stream
@@ -30,8 +32,9 @@ class Remote:
     def __init__(self, name: str, driver: Driver) -> None:
         self.name, self._driver = name, driver
         self.group: Group | None = None
-        self._order: dict[str, Any] | None = None
+        self._launch: Launch | None = None
         """Only while it waits for a node."""
+        self._bundle: demands.Bundle = {}
         self._task: asyncio.Task[None] | None = None
         self._line: Line | None = None
         self._held: list[Message] = []
@@ -39,9 +42,9 @@ class Remote:
         self._ending: Report | None = None
         """Once the engine has this, it may join to the output or delete it, so hands off."""
 
-    def start(self, order: dict[str, Any]) -> None:
-        self._order = order
-        self._task = asyncio.create_task(self._place(order))
+    def start(self, launch: Launch) -> None:
+        self._launch, self._bundle = launch, demands.bundle_of(launch.resources or {})
+        self._task = asyncio.create_task(self._place(launch.worker))
 
     def recover(self) -> None:
         record = self._driver.records.read(self.name)
@@ -51,10 +54,14 @@ class Remote:
 
     def obey(self, message: Message) -> None:
         verb = message[0]
-        if self._line:
+        if verb == "limit":  # on the engine's copy, which is what its disk holds
+            if self._line and not self._ending:
+                self._mirrors[message[1]].lower_limit(message[2])
+                self._line.send(self.name, ("look", -1))  # for the report; no caller has the ticket
+        elif self._line:
             self._line.send(self.name, message)
-        elif self._order is not None:
-            self._obey_queued(self._order, message)
+        elif self._launch is not None:
+            self._obey_queued(self._launch, message)
         elif self._task and not self._task.done():
             self._held.append(message)
         elif verb not in ("stop", "notify"):
@@ -65,11 +72,11 @@ class Remote:
 
         No node at all is the whole cluster going down, and the next driver takes the order up.
         """
-        if nodes and self._order and (reason := demands.shortfall(self._order["resources"], nodes)):
+        if nodes and self._launch and (reason := demands.shortfall(self._bundle, nodes)):
             self._end_unstarted(unstartable=(126, reason))
 
     def release(self) -> None:
-        self._order = None
+        self._launch = None
         self._leave_room(reusable=False)
         if self._task:
             self._task.cancel()
@@ -96,7 +103,7 @@ class Remote:
         self._driver.wire.send(self.name, message)
 
     def _tell_report(self, report: Report) -> None:
-        self._tell(("report", _plain(report)))
+        self._tell(("report", plain(report)))
 
     def _tell_lost(self, node: str, why: str | None) -> None:
         self._leave_room(reusable=False)
@@ -117,18 +124,20 @@ class Remote:
             return False
         return True
 
-    async def _place(self, order: dict[str, Any]) -> None:
-        driver, worker = self._driver, order["worker"]
+    async def _place(self, worker: int) -> None:
+        driver, devices = self._driver, None
         try:
             group = self.group = await driver.lobby.take(
-                order["resources"], lambda: self._tell_report(Report(worker, queued=True))
+                self._bundle, lambda: self._tell_report(Report(worker, queued=True))
             )
             line = driver.line_to(node := group.node)
             if "GPU" in group.bundle:
-                order["variables"][b"CUDA_VISIBLE_DEVICES"] = (await group.devices()).encode()
+                devices = (await group.devices()).encode()
             elif node in driver.nodes and "GPU" in driver.nodes[node][1]:
-                order["variables"][b"CUDA_VISIBLE_DEVICES"] = b""  # they are for those who ask
+                devices = b""  # they are for those who ask
             await line.answered.wait()
+            if line.outdated:
+                await (line := driver.line_to(node)).answered.wait()
             if line.lost:
                 raise ValueError(
                     f"node {node[:12]} could not run Brood ({line.lost}); "
@@ -138,13 +147,18 @@ class Remote:
         except (RayError, ValueError, OSError) as error:
             self._end_unstarted(unstartable=(126, f"it could not be placed: {error}"))
             return
-        remaining = None if order["deadline"] is None else order["deadline"] - time.monotonic()
+        launch = self._launch
+        assert launch
+        remaining = None if launch.deadline is None else launch.deadline - time.monotonic()
         if remaining is not None and remaining <= 0:
             self._end_unstarted(cause="timed_out")
             return
-        self._order = None
-        self._mirror(worker, None)
-        self._take_line(line, ("start", {**order, "remaining": remaining}))
+        self._launch = None
+        if devices is not None:
+            environ = (launch.env.environ or b"") + b"\0CUDA_VISIBLE_DEVICES=" + devices
+            launch = structs.replace(launch, env=structs.replace(launch.env, environ=environ))
+        self._mirror(worker, dict.fromkeys(STREAMS, NO_OUTPUT))
+        self._take_line(line, ("start", plain(launch), remaining))
 
     async def _recover(self, record: dict[str, Any]) -> None:
         if "sent" not in record:
@@ -162,19 +176,17 @@ class Remote:
         elif self.name not in line.found:
             self._tell(("unsent",))
         else:
-            found = Node(worker, "process", "", 0, "", "", 0.0, 0.0)
+            found: dict[Stream, Stored]
             if self._ending:
-                found.stdout, found.stderr = self._ending.stdout, self._ending.stderr
+                found = {"stdout": self._ending.stdout, "stderr": self._ending.stderr}
             else:
-                self._driver.outputs.salvage(found)
+                found = {s: self._driver.segments.salvage(worker, s, NO_OUTPUT) for s in STREAMS}
             self._mirror(worker, found)
-            self._take_line(line, ("resume", {s: found.stored(s).size for s in STREAMS}))
+            self._take_line(line, ("resume", {s: found[s].size for s in STREAMS}))
 
-    def _mirror(self, worker: int, found: Node | None) -> None:
-        folder, limit = self._driver.outputs.folder(worker), self._driver.stream_limit
-        for stream in STREAMS:
-            stored = found.stored(stream) if found else NO_OUTPUT
-            self._mirrors[stream] = Mirror(folder, stream, limit, stored)
+    def _mirror(self, worker: int, found: dict[Stream, Stored]) -> None:
+        folder, limit = self._driver.segments.folder(worker), self._driver.stream_limit
+        self._mirrors = {s: Mirror(folder, s, limit, found[s]) for s in STREAMS}
 
     def _take_line(self, line: Line, first: Message) -> None:
         self._line, line.remotes[self.name] = line, self
@@ -182,7 +194,7 @@ class Remote:
             line.send(self.name, message)
         self._held.clear()
 
-    def _obey_queued(self, order: dict[str, Any], message: Message) -> None:
+    def _obey_queued(self, launch: Launch, message: Message) -> None:
         verb = message[0]
         if verb == "stop":
             self._end_unstarted(cause="stopped")
@@ -195,13 +207,13 @@ class Remote:
                 self._held.append(message)
         else:
             if verb == "resize":
-                order["pty"] = message[2:]
+                self._launch = structs.replace(launch, pty=message[2:])
             refusal = "it is queued, and has no process yet" if verb == "signal" else None
             self._tell(("reply", message[1], refusal))
 
     def _end_unstarted(self, **why: Any) -> None:
-        assert self._order and self._task
-        worker, self._order, now = self._order["worker"], None, time.monotonic()
+        assert self._launch and self._task
+        worker, self._launch, now = self._launch.worker, None, time.monotonic()
         if self._task is not asyncio.current_task():
             self._task.cancel()
         self._task = None
@@ -228,11 +240,7 @@ class Remote:
         )
         if ended and not self._ending:
             self._ending = report
-            self._note(ending=_plain(report))
+            self._note(ending=plain(report))
         if not report.alive:
             self._leave_room(reusable=True)
         self._tell_report(report)
-
-
-def _plain(report: Report) -> Any:
-    return msgspec.to_builtins(report, builtin_types=[bytes])

@@ -10,22 +10,22 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 from msgspec import structs
 
-from brood_engine.core.model import Node
+from brood_engine.cluster.wire import plain
+from brood_engine.core.model import Stored
 from brood_engine.keepers.link import Link, Report
-from brood_engine.output.files import Outputs
+from brood_engine.output.segments import Segments
 from brood_keeper.contract import Message
 from brood_protocol.data import STREAMS, Stream
 
 
 class Shipment:
     def __init__(
-        self, node: Node, link: Link, outputs: Outputs, stirred: Callable[[], None]
+        self, worker: int, link: Link, segments: Segments, stirred: Callable[[], None]
     ) -> None:
-        self.node, self.link = node, link
-        self._outputs, self._stirred = outputs, stirred
+        self.worker, self.link = worker, link
+        self._segments, self._stirred = segments, stirred
         self._offsets: dict[Stream, int] | None = dict.fromkeys(STREAMS, 0)
         """None until a new driver has said where it is."""
         self._news = False
@@ -72,15 +72,16 @@ class Shipment:
         if self._cargo is None or (self._news and not self.alive):
             self._load()
         assert self._cargo
-        for stream in STREAMS:
-            while (offset := self._offsets[stream]) < self.node.stored(stream).size:
+        report, sequel = self._cargo
+        for stream, stored in zip(STREAMS, (report.stdout, report.stderr), strict=True):
+            while (offset := self._offsets[stream]) < stored.size:
                 if room <= 0:
                     return taken
-                start, data = self._read(stream, offset, room)
+                start, data = self._read(stream, stored, offset, room)
                 taken.append(("output", stream, start, data))
                 self._offsets[stream], room = start + len(data), room - len(data)
-        (report, sequel), self._cargo = self._cargo, None
-        return [*taken, ("report", msgspec.to_builtins(report, builtin_types=[bytes])), *sequel]
+        self._cargo = None
+        return [*taken, ("report", plain(report)), *sequel]
 
     def _take_replies(self) -> list[Message]:
         """They go before a report that may be the last, after which the engine hears no more."""
@@ -95,24 +96,23 @@ class Shipment:
         return replies
 
     def _load(self) -> None:
-        node, link = self.node, self.link
-        report = link.report or Report(node.id)
+        worker, link = self.worker, self.link
+        report = link.report or Report(worker)
         sequel = (self._cargo[1] if self._cargo else []) + self._looks
-        node.stdout, node.stderr = report.stdout, report.stderr
         if link.lost:
             if report.ended is None:
-                self._outputs.salvage(node)
-                report = structs.replace(report, stdout=node.stdout, stderr=node.stderr)
+                stdout = self._segments.salvage(worker, "stdout", report.stdout)
+                stderr = self._segments.salvage(worker, "stderr", report.stderr)
+                report = structs.replace(report, stdout=stdout, stderr=stderr)
             sequel.append(("unborn",) if link.began is None else ("lost", link.lost))
         self._cargo, self._news, self._looks = (report, sequel), False, []
 
-    def _read(self, stream: Stream, offset: int, limit: int) -> tuple[int, bytes]:
-        size = self.node.stored(stream).size
+    def _read(self, stream: Stream, stored: Stored, offset: int, limit: int) -> tuple[int, bytes]:
         try:
-            start, data = self._outputs.read(self.node, stream, offset, limit)
+            start, data = self._segments.read(self.worker, stream, stored, offset, limit)
         except OSError:
             data = b""
-        return (start, data) if data else (size, b"")
+        return (start, data) if data else (stored.size, b"")
 
     def _ask(self, question: Message, answer: asyncio.Future[Any]) -> None:
         self._asking[answer] = question[:2]

@@ -3,7 +3,7 @@
 To the driver, besides a keeper's messages:
 
     ("", ("recover", names))     first: these are all the links that the engine has
-    (name, ("start", order))     the order also has `resources`, `session` and `any_python`
+    (name, ("start", launch))    a `Launch`, from which the relay builds its keeper's spec
     (name, ("listens", ticket, port))
     (name, ("release",))
     ("", ("disband",))           remove all that this engine has on the cluster, and exit
@@ -20,9 +20,17 @@ To the engine:
 import asyncio
 import socket
 from collections.abc import Callable
+from typing import Any
+
+import msgspec
 
 from brood_keeper import contract
 from brood_keeper.contract import Message
+
+
+def plain(struct: msgspec.Struct) -> Any:
+    """In the types that a message can carry. `msgspec.convert` undoes this."""
+    return msgspec.to_builtins(struct, builtin_types=[bytes])
 
 
 class Wire(asyncio.Protocol):

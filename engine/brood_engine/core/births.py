@@ -4,7 +4,7 @@ import msgspec
 
 from brood_engine.core import transitions
 from brood_engine.core.commands import check_shape, is_deeper, seats_for
-from brood_engine.core.model import Limits, Node, Place, Plan, Tether
+from brood_engine.core.model import Limits, Node, Plan, ProcessEnv, Tether
 from brood_engine.core.registry import Registry, Roll
 from brood_protocol.errors import CapReached, InvalidParams, PolicyViolated
 from brood_protocol.params import GatherOpen, Spawn, Watch
@@ -38,7 +38,7 @@ def check_spawn(params: Spawn, owner: Node | None, limits: Limits) -> None:
 
 
 def spawn(
-    registry: Registry, roll: Roll, owner: Node | None, params: Spawn, place: Place | None
+    registry: Registry, roll: Roll, owner: Node | None, params: Spawn, place: ProcessEnv | None
 ) -> Node:
     body = params.body
     transitions.check_owner(registry, roll, owner)

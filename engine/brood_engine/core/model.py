@@ -38,7 +38,7 @@ class Limits(Struct, frozen=True):
     max_meta: int = 4096
 
 
-class Place(Struct, frozen=True, omit_defaults=True):
+class ProcessEnv(Struct, frozen=True, omit_defaults=True):
     """Where a command runs. What is None is inherited. `environ` is `NAME=value`, NUL between."""
 
     cwd: bytes | None = None
@@ -50,7 +50,7 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     """How to start a worker. A par's bodies are kept apart, in its family, and share its plan."""
 
     body: Body | None = None
-    place: Place | None = None
+    place: ProcessEnv | None = None
     merge: bool = False
     stdin: bool = False
     pty: tuple[int, int] | None = None
@@ -215,7 +215,7 @@ class Session(Struct, omit_defaults=True, eq=False):
     opened: float
     first_seq: int
     policy: Policy = DEFAULT_POLICY
-    place: Place | None = None
+    place: ProcessEnv | None = None
     tether: Tether | None = None
     closing: Literal["wait", "cancel"] | None = None
     cancelled: list[int] | None = None

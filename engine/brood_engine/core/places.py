@@ -4,25 +4,27 @@ import os.path
 
 from msgspec import structs
 
-from brood_engine.core.model import Node, Place, Session
+from brood_engine.core.model import Node, ProcessEnv, Session
 from brood_engine.core.registry import Registry
 from brood_protocol.bodies import to_bytes
 from brood_protocol.params import Caller, Placed
 
-_NOWHERE = Place()
+_NOWHERE = ProcessEnv()
 
 
-def over(top: Place | None, below: Place) -> Place:
+def over(top: ProcessEnv | None, below: ProcessEnv) -> ProcessEnv:
     if top is None:
         return below
-    return Place(
+    return ProcessEnv(
         below.cwd if top.cwd is None else top.cwd,
         below.environ if top.environ is None else top.environ,
         below.umask if top.umask is None else top.umask,
     )
 
 
-def place_of(registry: Registry, session: Session, node: Node | None, engine: Place) -> Place:
+def place_of(
+    registry: Registry, session: Session, node: Node | None, engine: ProcessEnv
+) -> ProcessEnv:
     """The whole place of a live node, or with None of its session."""
     if node is None:
         return over(session.place, engine)
@@ -30,7 +32,7 @@ def place_of(registry: Registry, session: Session, node: Node | None, engine: Pl
     return over(node.plan.place if node.plan else None, above)
 
 
-def pin(registry: Registry, node: Node, engine: Place) -> None:
+def pin(registry: Registry, node: Node, engine: ProcessEnv) -> None:
     """Write a worker's whole place into its plan, since what it inherits from may change.
 
     Doing this at every birth would put an environment in every commit.
@@ -41,13 +43,13 @@ def pin(registry: Registry, node: Node, engine: Place) -> None:
         registry.changed(node)
 
 
-def from_caller(caller: Caller, session: Session, in_worker: bool) -> Place:
+def from_caller(caller: Caller, session: Session, in_worker: bool) -> ProcessEnv:
     """The caller's place, less what its session was opened with.
 
     A worker's process got the session's place already, and may have moved on from it.
     """
     own = _NOWHERE if in_worker else session.place or _NOWHERE
-    return Place(
+    return ProcessEnv(
         to_bytes(caller.cwd) if caller.cwd is not None and own.cwd is None else None,
         caller.environ if own.environ is None else None,
         caller.umask if own.umask is None else None,
@@ -58,7 +60,7 @@ def asks_for_place(params: Placed) -> bool:
     return (params.cwd, params.env, params.inherit_env, params.umask) != (None, None, None, None)
 
 
-def asked_for(params: Placed, inherited: Place) -> Place:
+def asked_for(params: Placed, inherited: ProcessEnv) -> ProcessEnv:
     """The parts of a place that `params` gives, made absolute and whole."""
     cwd = environ = None
     if params.cwd is not None:
@@ -69,4 +71,4 @@ def asked_for(params: Placed, inherited: Place) -> Place:
         kept = [entry for entry in entries if entry.partition(b"=")[0] not in changes]
         added = [name + b"=" + to_bytes(v) for name, v in changes.items() if v is not None]
         environ = b"\0".join(kept + added)
-    return Place(cwd, environ, params.umask)
+    return ProcessEnv(cwd, environ, params.umask)

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 
 from brood_common.home import SocketAddress
+from brood_engine.keepers.launch import Launch, worker_spec
 from brood_engine.keepers.link import Link
 from brood_engine.log import log
 from brood_keeper import contract
@@ -18,13 +19,11 @@ _INBOX = memoryview(bytearray(65536))
 
 
 class KeeperConnection(Link):
-    can_prepare = True
-
     def __init__(
-        self, folder: str, name: str, fresh: bool, ended: Callable[["KeeperConnection"], None]
+        self, home: str, name: str, fresh: bool, ended: Callable[["KeeperConnection"], None]
     ) -> None:
         super().__init__(name, fresh)
-        self.path = os.path.join(folder, name)
+        self._home, self.path = home, os.path.join(home, contract.KEEPERS, name)
         self.fresh = fresh
         self.pid: int | None = None
         """Known once it has greeted us."""
@@ -95,6 +94,9 @@ class KeeperConnection(Link):
     @property
     def connected(self) -> bool:
         return self._socket is not None
+
+    def _send_start(self, launch: Launch) -> None:
+        self.send(("start", worker_spec(self._home, self.name, launch)))
 
     def _read(self) -> None:
         try:

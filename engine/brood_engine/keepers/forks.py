@@ -9,21 +9,21 @@ import sys
 from collections import deque
 from typing import Any, Literal
 
-import brood_common
 import brood_keeper
 from brood_common.home import LOG
 from brood_common.text import printable
+from brood_keeper.contract import CommandSpec
 from brood_keeper.platform import tree
 from brood_protocol.errors import Conflict
 
 
 def _command(module: str, descriptor_limit: int, home: str) -> list[str]:
-    roots = [os.path.dirname(package.__path__[0]) for package in (brood_keeper, brood_common)]
+    root = os.path.dirname(brood_keeper.__path__[0])
     code = (
-        f"import sys; sys.path += sys.argv[1:3]; from brood_keeper import {module}; "
-        f"{module}.main({descriptor_limit}, sys.argv[3])"
+        f"import sys; sys.path.append(sys.argv[1]); from brood_keeper import {module}; "
+        f"{module}.main({descriptor_limit}, sys.argv[2])"
     )
-    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, *roots, home]
+    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, root, home]
 
 
 def _loader_variables() -> dict[str, str]:
@@ -31,13 +31,13 @@ def _loader_variables() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
 
 
-async def detach(detacher: "Forks", order: dict[str, Any]) -> int:
+async def detach(detacher: "Forks", command: CommandSpec) -> int:
     """Start a process that is under no keeper, and give its pid."""
     loop, (ours, theirs), answer = asyncio.get_running_loop(), socket.socketpair(), b""
     with ours, contextlib.suppress(ConnectionError):
         ours.setblocking(False)
         detacher.request("detach", theirs)
-        await loop.sock_sendall(ours, marshal.dumps(order))
+        await loop.sock_sendall(ours, marshal.dumps({**command}))
         ours.shutdown(socket.SHUT_WR)
         while more := await loop.sock_recv(ours, 65536):  # until the command's parent has gone
             answer += more

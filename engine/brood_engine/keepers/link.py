@@ -9,8 +9,10 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from brood_engine.core.model import NO_OUTPUT, Node, Stored
+from brood_engine.core.model import NO_OUTPUT, Stored
+from brood_engine.keepers.launch import Launch
 from brood_keeper.contract import Message
+from brood_protocol.data import Stream
 
 REBOOTED = "the machine rebooted while it ran"
 
@@ -33,6 +35,8 @@ class Report(msgspec.Struct, frozen=True):
     failed: float | None = None
     """When `cause`, or a status other than 0, came about."""
     lingering: tuple[tuple[int, str], ...] = ()
+    cut_off: tuple[tuple[int, str], ...] = ()
+    """The processes that still held a stream after the command failed, and were stopped."""
     ended: float | None = None
     """When the body was over. The output is then whole."""
     usage: tuple[float, int] | None = None
@@ -50,14 +54,11 @@ class Link(ABC):
     or late, does no harm.
     """
 
-    can_prepare = False
-
     def __init__(self, name: str, fresh: bool) -> None:
         self.name = name
         self.listener: Callable[[Link], None] = lambda link: None
         self.worker: int | None = None
         """Whom the journal has given it to."""
-        self.prepared: int | None = None
         self.began: int | None = None
         """The last worker that it may have started."""
         self.known = fresh
@@ -80,25 +81,16 @@ class Link(ABC):
     async def listens(self, port: int) -> bool:
         """Whether a process under this keeper listens on the port."""
 
-    def start(self, order: dict[str, Any]) -> None:
-        self._begin(order["worker"], ("start", order))
+    @abstractmethod
+    def _send_start(self, launch: Launch) -> None: ...
 
-    def prepare(self, order: dict[str, Any]) -> None:
-        """Have it get ready for a worker that may never be born. Only if `can_prepare`."""
-        self.prepared = order["worker"]
-        self.send(("prepare", order))
+    def start(self, launch: Launch) -> None:
+        self.began, self.report, self.armed = launch.worker, None, False
+        self._send_start(launch)
 
-    def go(self) -> None:
-        self._begin(self.prepared, ("go",))
-
-    def abandon(self) -> None:
-        if self.prepared is not None:
-            self.prepared = None
-            self.send(("abandon",))
-
-    def _begin(self, worker: int | None, message: Message) -> None:
-        self.began, self.prepared, self.report, self.armed = worker, None, None, False
-        self.send(message)
+    def limit(self, stream: Stream, size: int) -> None:
+        """Have it keep at most `size` bytes of a stream, and report. Version 1 cannot."""
+        self.send(("limit", stream, size))
 
     def arm(self) -> None:
         if not self.armed:
@@ -142,7 +134,7 @@ class Launcher(Protocol):
     def check(self, resources: dict[str, float] | None) -> None:
         """Raise a Refusal if a worker that asks for these could never be started."""
 
-    def acquire(self, node: Node) -> Link:
+    def acquire(self, launch: Launch) -> Link:
         """A keeper for this worker, before the birth is committed. Raises OSError.
 
         After a crash, `recover` must be able to tell whether it started the command.

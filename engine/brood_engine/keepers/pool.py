@@ -7,9 +7,9 @@ import os
 import socket
 
 from brood_common.home import SocketAddress
-from brood_engine.core.model import Node
 from brood_engine.keepers.connection import KeeperConnection
 from brood_engine.keepers.forks import Forks
+from brood_engine.keepers.launch import Launch, find_shell, install_command
 from brood_engine.keepers.link import REBOOTED, Link
 from brood_engine.keepers.strays import kill_strays
 from brood_engine.log import log
@@ -25,8 +25,10 @@ class Pool:
     """The launcher for this machine."""
 
     def __init__(self, home: str, zygote: Forks) -> None:
-        self._home, self._folder = home, os.path.join(home, "keepers")
+        self._home, self._folder = home, os.path.join(home, contract.KEEPERS)
         os.makedirs(self._folder, 0o700, exist_ok=True)
+        install_command(home)
+        find_shell()  # now, since a folder on PATH may hang later
         self._loop = asyncio.get_running_loop()
         self._forks = zygote
         prefix = os.urandom(6).hex()
@@ -45,7 +47,7 @@ class Pool:
                 "leave it out, or start the engine with: brood serve --ray ADDRESS"
             )
 
-    def acquire(self, node: Node) -> Link:
+    def acquire(self, launch: Launch) -> Link:
         if not self._idle:
             return self._create()
         keeper, _ = self._idle.popitem()
@@ -64,7 +66,7 @@ class Pool:
 
     async def recover(self, rebooted: bool) -> list[Link]:
         names = {entry.partition(".")[0] for entry in self._entries()}
-        keepers = [KeeperConnection(self._folder, name, False, self._on_end) for name in names]
+        keepers = [KeeperConnection(self._home, name, False, self._on_end) for name in names]
         unheard, all_heard = set(keepers), asyncio.Event()
 
         def heard(link: Link) -> None:
@@ -101,7 +103,7 @@ class Pool:
         return os.listdir(self._folder) + os.listdir(self._folder)
 
     def _create(self) -> KeeperConnection:
-        keeper = KeeperConnection(self._folder, next(self._names), True, self._on_end)
+        keeper = KeeperConnection(self._home, next(self._names), True, self._on_end)
         with contextlib.ExitStack() as undo:
             listener = undo.enter_context(socket.socket(socket.AF_UNIX))
             undo.callback(keeper.retire)

@@ -9,13 +9,14 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from brood_common.text import printable
-from brood_engine.core import ownership, transitions
+from brood_engine.core import ownership, places, transitions
 from brood_engine.core.model import Node, round_seconds
 from brood_engine.core.registry import Changes, Registry
 from brood_engine.keepers import endings
+from brood_engine.keepers.launch import Launch
 from brood_engine.keepers.link import Launcher, Link, Report
 from brood_engine.log import log
 from brood_protocol.data import Panic, Process, Usage
@@ -34,6 +35,8 @@ class Supervisor:
         self._engine, self.launcher = engine, launcher
         self._links: dict[str, Link] = {}
         self._finished: dict[Link, None] = {}
+        self._launches: dict[int, Launch] = {}
+        """Those whose births are being committed."""
         self._tries: Counter[int] = Counter()
         self._paused = True
 
@@ -72,8 +75,6 @@ class Supervisor:
     def pause(self) -> None:
         """The registry has been rebuilt from the journal. Reports wait in their links."""
         self._paused = True
-        for link in self._links.values():
-            link.abandon()
         self._finished.clear()
         self._match_links()
 
@@ -99,10 +100,12 @@ class Supervisor:
 
     def assign(self, starts: list[Node]) -> None:
         """Give each new worker a keeper, whose name is committed with the birth."""
+        self._launches.clear()
         for node in starts:
             if node.busy and node.keeper is None:
+                launch = self._launches[node.id] = self._launch(node)
                 try:
-                    link = self.launcher.acquire(node)
+                    link = self.launcher.acquire(launch)
                 except OSError as error:
                     with self._engine:
                         self._cannot_start(node, error.strerror or str(error))
@@ -110,23 +113,11 @@ class Supervisor:
                     link.worker, node.keeper = node.id, link.name
                     self._adopt(link)
 
-    def prepare(self, changes: Changes) -> None:
-        """A lone birth's keeper wakes and gets ready during the commit, on another core.
-
-        Births that come together show a busy machine, where the extra message would only cost.
-        """
-        if len(changes.starts) == 1 == len(changes.nodes):
-            node = changes.starts[0]
-            if (link := self.link_of(node)) and link.can_prepare and link.began != node.id:
-                link.prepare(self._order(node))
-
     def carry_out(self, changes: Changes) -> None:
         for node in changes.starts:
             if (link := self.link_of(node)) and link.began != node.id:
-                if link.prepared == node.id:
-                    link.go()
-                else:
-                    link.start(self._order(node))
+                link.start(self._launches.get(node.id) or self._launch(node))
+        self._launches.clear()
         for node in changes.stops:
             if link := self.link_of(node):
                 link.send(("stop", self._grace(node)))
@@ -141,11 +132,25 @@ class Supervisor:
             transitions.end_body(registry, node, Panic(f"worker {node.id}: {reason}"))
         transitions.end_processes(registry, node, None, False)
 
-    def _order(self, node: Node) -> dict[str, Any]:
-        engine = self._engine
-        order = engine.orders.start_order(engine.registry, node, engine.clock.offset)
-        order["announce"] = engine.activity.is_awaited(node.id)
-        return order
+    def _launch(self, node: Node) -> Launch:
+        engine, registry, plan = self._engine, self._engine.registry, node.plan
+        assert plan and plan.body is not None
+        session, deadline = registry.rolls[node.session].session, _earliest_deadline(registry, node)
+        return Launch(
+            worker=node.id,
+            session=node.session,
+            body=plan.body,
+            env=places.place_of(registry, session, node, engine.env),
+            merge=plan.merge,
+            stdin=plan.stdin,
+            pty=plan.pty,
+            memory=plan.memory,
+            resources=plan.resources,
+            grace=session.policy.grace,
+            deadline=deadline and deadline - engine.clock.offset,
+            stream_limit=engine.limits.max_stream,
+            announce=engine.activity.is_awaited(node.id),
+        )
 
     def _adopt(self, link: Link) -> None:
         link.listener = self._heard
@@ -245,6 +250,17 @@ class Supervisor:
     def _grace(self, node: Node | None) -> float:
         roll = self._engine.registry.roll_of(node) if node else None
         return roll.session.policy.grace if roll else 0.0
+
+
+def _earliest_deadline(registry: Registry, node: Node) -> float | None:
+    """A worker born in a clean-up trap is not bound by the deadline that sprang the trap."""
+    earliest = None
+    above: Node | None = node
+    while above and above.verdict is None:
+        if above.deadline is not None and (earliest is None or above.deadline < earliest):
+            earliest = above.deadline
+        above = registry.owner_of(above)
+    return earliest
 
 
 def _has_processes(node: Node) -> bool:

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from brood_common.home import pid_namespace
 from brood_engine.core import places, rows, sessions, waits
-from brood_engine.core.model import Place
+from brood_engine.core.model import ProcessEnv
 from brood_engine.rpc.call import Call
 from brood_engine.rpc.handlers import handles
 from brood_engine.rpc.subscriber import Listener
@@ -38,9 +38,9 @@ async def open_session(call: Call, params: p.SessionOpen) -> object:
             session.policy = structs.replace(session.policy, **given)
         if places.asks_for_place(params):
             for node in roll.seats.values():
-                places.pin(registry, node, engine.orders.place)
-            asked = places.asked_for(params, places.over(session.place, engine.orders.place))
-            session.place = places.over(asked, session.place or Place())
+                places.pin(registry, node, engine.env)
+            asked = places.asked_for(params, places.over(session.place, engine.env))
+            session.place = places.over(asked, session.place or ProcessEnv())
         sessions.changed(registry, session)
     call.record(answer=(row := rows.session_row(roll)))
     return row

@@ -5,9 +5,10 @@ import contextlib
 from msgspec import structs
 
 from brood_engine.core import births, places, rows, sessions
-from brood_engine.core.model import Node, Place
+from brood_engine.core.model import Node, ProcessEnv
 from brood_engine.core.registry import Roll
 from brood_engine.keepers import forks
+from brood_engine.keepers.launch import command_spec
 from brood_engine.methods.wait import collect
 from brood_engine.rpc.call import Call
 from brood_engine.rpc.handlers import handles
@@ -63,12 +64,12 @@ async def detach(call: Call, params: p.Detach) -> object:
     engine = call.engine
     births.check_title(params.title, engine.limits)
     roll = _roll(call, params, None)
-    inherited = places.place_of(engine.registry, roll.session, None, engine.orders.place)
+    inherited = places.place_of(engine.registry, roll.session, None, engine.env)
     place = places.over(_place(call, roll, None, params), inherited)
 
     async def start() -> Detached:
-        order = engine.orders.command(params.body, place)
-        pid = await forks.detach(call.service.detacher, order)
+        command = command_spec(engine.home, params.body, place)
+        pid = await forks.detach(call.service.detacher, command)
         return Detached(pid, params.title)
 
     return await call.once(roll.session.serial, start)
@@ -86,7 +87,7 @@ def _bear(call: Call, params: p.Spawn) -> tuple[Node, bool]:
     with engine as registry:
         node = births.spawn(registry, roll, owner, params, _place(call, roll, owner, params))
         if node.fan:  # it may still be starting bodies under another engine
-            places.pin(registry, node, engine.orders.place)
+            places.pin(registry, node, engine.env)
     call.record(node)
     return node, False
 
@@ -126,7 +127,7 @@ def _roll(call: Call, params: p.Keyed, owner: Node | None) -> Roll:
     return registry.roll(name)
 
 
-def _place(call: Call, roll: Roll, owner: Node | None, params: p.Start) -> Place | None:
+def _place(call: Call, roll: Roll, owner: Node | None, params: p.Start) -> ProcessEnv | None:
     """What the call gives of a place. The rest is looked up when the command starts."""
     registry, place = call.engine.registry, None
     if params.caller:
@@ -134,6 +135,6 @@ def _place(call: Call, roll: Roll, owner: Node | None, params: p.Start) -> Place
         place = places.from_caller(params.caller, roll.session, in_worker)
     if not places.asks_for_place(params):
         return place
-    inherited = places.place_of(registry, roll.session, owner, call.engine.orders.place)
+    inherited = places.place_of(registry, roll.session, owner, call.engine.env)
     asked = places.asked_for(params, places.over(place, inherited))
-    return places.over(asked, place or Place())
+    return places.over(asked, place or ProcessEnv())

@@ -4,15 +4,13 @@ A worker's files are in `output/ID/`, and are written as `keeper.spool` describe
 """
 
 import contextlib
-import errno
-import os
-import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
 
 from brood_engine.core.model import Limits, Node, Stored
-from brood_keeper.spool import BULK, Spool, segment_path
+from brood_engine.output.segments import Segments
+from brood_keeper.contract import segment_path
+from brood_keeper.spool import BULK, Spool
 from brood_protocol.data import STREAMS, Stream
 
 _TAIL = 1024
@@ -22,42 +20,19 @@ _NO_LIMIT = 1 << 62
 
 class Outputs:
     def __init__(self, home: str, limits: Limits) -> None:
-        self.root = os.path.join(home, "output")
-        os.makedirs(self.root, 0o700, exist_ok=True)
+        self.segments = Segments(home)
+        self.root, self.folder = self.segments.root, self.segments.folder
         self._limits = limits
         self.used = 0
         self._readers: dict[int, int] = {}
         self._doomed: set[int] = set()
-        self._spare = [os.open(os.devnull, os.O_RDONLY)]
-        """So that a result can be read once it is claimed, even with no descriptor left."""
-        self._deleter = ThreadPoolExecutor(1)
-        self._deleter.submit(int)  # its thread starts now, while threads can still be had
-
-    def folder(self, worker: int) -> str:
-        return f"{self.root}/{worker}"
 
     def is_full(self) -> bool:
         return self.used >= self._limits.max_output
 
     def read(self, node: Node, stream: Stream, offset: int, limit: int) -> tuple[int, bytes]:
         """The first stored bytes at or after `offset`, up to the next gap, and where they start."""
-        stored = node.stored(stream)
-        parts = [stored.inline[offset : offset + limit]]
-        position = offset + len(parts[0])
-        for start, length in stored.segments:
-            if start + length <= position:
-                continue
-            if position == offset:
-                offset = position = max(position, start)
-            if start > position or position - offset >= limit:
-                break
-            wanted = min(start + length, offset + limit) - position
-            parts.append(self._read_segment(node.id, stream, start, position - start, wanted))
-            position += len(parts[-1])
-        else:
-            if position == offset and limit:
-                offset = max(offset, stored.size)
-        return offset, b"".join(filter(None, parts))
+        return self.segments.read(node.id, stream, node.stored(stream), offset, limit)
 
     def read_end(self, node: Node, stream: Stream, limit: int, after: int = 0) -> bytes:
         """Up to `limit` bytes that run without a gap to the stream's end, none before `after`."""
@@ -108,18 +83,7 @@ class Outputs:
 
     def salvage(self, node: Node) -> None:
         """Find what a lost keeper wrote after its last report."""
-        found: dict[str, list[tuple[int, int]]] = {stream: [] for stream in STREAMS}
-        with contextlib.suppress(OSError), os.scandir(self.folder(node.id)) as entries:
-            for entry in entries:
-                stream, _, start = entry.name.partition(".")
-                if stream in found and start.isdecimal():
-                    found[stream].append((int(start), entry.stat().st_size))
-        streams = []
-        for stream in STREAMS:
-            known, segments = node.stored(stream), tuple(sorted(found[stream]))
-            size = max([known.size, *(start + length for start, length in segments)])
-            streams.append(Stored(size, known.inline, segments))
-        self.update(node, *streams)
+        self.update(node, *(self.segments.salvage(node.id, s, node.stored(s)) for s in STREAMS))
 
     def reading(self, workers: list[int]) -> "_Reading":
         """Their output is not deleted inside this `with`."""
@@ -152,26 +116,7 @@ class Outputs:
             if worker in self._readers:
                 self._doomed.add(worker)
             else:
-                self._deleter.submit(shutil.rmtree, self.folder(worker), ignore_errors=True)
-
-    def _read_segment(self, worker: int, stream: str, start: int, at: int, count: int) -> bytes:
-        try:
-            file = os.open(segment_path(self.folder(worker), stream, start), os.O_RDONLY)
-            try:
-                return os.pread(file, count, at)
-            finally:
-                os.close(file)
-        except FileNotFoundError:  # the keeper has dropped it since its last report
-            return b""
-        except OSError as error:
-            if error.errno != errno.EMFILE or not self._spare:
-                raise
-        os.close(self._spare.pop())
-        try:
-            return self._read_segment(worker, stream, start, at, count)
-        finally:
-            with contextlib.suppress(OSError):  # the limit itself was lowered
-                self._spare.append(os.open(os.devnull, os.O_RDONLY))
+                self.segments.delete(worker)
 
     def _resume(self, owner: Node, stream: Stream) -> Spool:
         spool, stored = Spool(self.folder(owner.id), stream, _NO_LIMIT), owner.stored(stream)
