@@ -67,6 +67,8 @@ def spell_case(info: types.Type) -> str:
             return info.cls.__name__
         case types.ListType():
             return f"[{spell(info.item_type)}]"
+        case types.TupleType():
+            return f"[{', '.join(map(spell, info.item_types))}]"
         case types.DictType():
             return f"{{name: {spell(info.value_type)}}}"
         case types.LiteralType():

@@ -18,9 +18,11 @@ class _PrivateFile(logging.handlers.RotatingFileHandler):
         return open(os.open(self.baseFilename, flags, 0o600), "a", errors="backslashreplace")
 
 
-def start_log(home: str) -> None:
+def start_log() -> None:
+    """Call it in the state folder."""
     logging.raiseExceptions = False  # a full disk or a closed terminal must not matter
-    file = _PrivateFile(os.path.join(home, LOG), maxBytes=LARGEST_FILE, backupCount=1)
+    file = _PrivateFile(LOG, maxBytes=LARGEST_FILE, backupCount=1)
+    file.baseFilename = LOG  # it was made absolute, and that path may come to be another folder's
     terminal = logging.StreamHandler()
     terminal.addFilter(lambda record: not hasattr(record, "file_only"))
     logging.basicConfig(

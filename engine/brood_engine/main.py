@@ -1,6 +1,7 @@
 """An engine's life: recover, serve, and then stop or make way for the next."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import resource
@@ -11,48 +12,43 @@ import uvloop
 from msgspec import structs
 
 import brood_engine.methods  # noqa: F401 (importing it registers the handlers)
+from brood_common.home import SOCKET
+from brood_engine import restart
 from brood_engine.cluster.launcher import Cluster
 from brood_engine.core import sessions, waits
 from brood_engine.core.model import Limits
 from brood_engine.engine import Engine
 from brood_engine.keepers import forks
 from brood_engine.keepers.pool import Pool
-from brood_engine.log import log, start_log
+from brood_engine.log import log
 from brood_engine.rpc.service import Service
-from brood_engine.settings import CannotServe, Settings
-from brood_engine.state_dir import HANDLED_SIGNALS, StateDir
+from brood_engine.settings import CannotServe
+from brood_engine.state_dir import HANDLED_SIGNALS, JOURNAL, MAKE_WAY, StateDir
 from brood_engine.transport.server import Server
+from brood_keeper.platform import inotify
 from brood_protocol import __version__
 
 _SPARE_DESCRIPTORS = 256
 _YOUNG_OBJECTS = 10_000  # more than the calls in flight hold, so that those die uncollected
 _LAST_DEATHS = 10.0
+_QUIET = 0.5
+_POLL = 2.0
 
 
-def serve(
-    settings: Settings, state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]
-) -> None:
+def serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]) -> None:
     """Returns once the engine has stopped. A restart replaces the process."""
-    start_log(settings.home)
-    try:
-        uvloop.run(_serve(settings, state_dir, zygote, ready))
-    except CannotServe as error:
-        log.error("cannot start: %s", error, extra={"file_only": True})
-        raise
+    uvloop.run(_serve(state_dir, zygote, ready))
 
 
-async def _serve(
-    settings: Settings, state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]
-) -> None:
+async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]) -> None:
     if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
         raise CannotServe("this kernel does not list a process's children (CONFIG_PROC_CHILDREN)")
+    settings = state_dir.settings
     forks.reap_children()
-    try:
-        pool = Pool(settings.home, zygote)
-        cluster = Cluster(settings, state_dir.descriptor_limit, pool) if settings.ray else None
-        engine = Engine(settings.home, _within_descriptors(settings.limits), cluster or pool)
-    except OSError as error:
-        raise CannotServe(f"cannot use {settings.home} ({error}); is the disk full?") from None
+    pool = Pool(settings.home, zygote)
+    cluster = Cluster(settings, state_dir.descriptor_limit, pool) if settings.ray else None
+    engine = Engine(settings.home, _within_descriptors(settings.limits), cluster or pool)
+    journal = os.stat(JOURNAL)
     service = Service(engine, state_dir)
     server = Server(service, state_dir.token)
     gc.freeze()
@@ -63,9 +59,9 @@ async def _serve(
     await engine.recover()
     for listener in state_dir.listeners:
         await server.accept(listener)
-    for number in HANDLED_SIGNALS:
-        engine.loop.add_signal_handler(number, service.leave, number == signal.SIGHUP)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
+    signals = _Signals(service)
+    watcher = asyncio.create_task(_watch_folder(service, server, journal))
+    watchdog = restart.start_watchdog(state_dir) if settings.background else None
     log.info(
         "engine %s (pid %d) %s in %s%s, with %d live workers taken back",
         __version__,
@@ -78,19 +74,94 @@ async def _serve(
     ready()
 
     await service.leaving.wait()
+    watcher.cancel()
+    if watchdog and not signals.making_way:
+        watchdog.communicate(b"\n")
+    if not service.restart:
+        await _stop_workers(engine)  # first, so that blocked waits get the workers' results
     server.stop_accepting()
     await server.end_calls()
     await server.close()
-    signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
+    signals.close()
     if not service.restart:
         state_dir.vacate()
-        await _stop_workers(engine)
+        await _stop_workers(engine)  # a stop may have overruled a restart meanwhile
         if cluster:
             await cluster.disband()
     engine.close()
-    log.info("engine is restarting" if service.restart else "engine stopped")
-    if service.restart:
-        state_dir.restart()
+    if not service.restart:
+        log.info("engine stopped")
+    elif signals.making_way:
+        log.info("engine is making way for one with higher limits")
+        state_dir.stop_listening()
+    else:
+        log.info("engine is restarting")
+        restart.exec_engine(state_dir)
+
+
+class _Signals:
+    def __init__(self, service: Service) -> None:
+        self.making_way = False
+        self._service = service
+        self._restart: asyncio.Task[None] | None = None
+        for number in HANDLED_SIGNALS:
+            service.engine.loop.add_signal_handler(number, self._handle, number)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, HANDLED_SIGNALS)
+
+    def close(self) -> None:
+        """Later signals stay pending, for the next engine if this is a restart."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
+
+    def _handle(self, number: int) -> None:
+        if number == signal.SIGHUP:
+            if not self._restart or self._restart.done():
+                self._restart = asyncio.create_task(self._restart_if_possible())
+        elif number != MAKE_WAY:
+            self._service.leave(restart=False)
+        elif self._service.state_dir.settings.background:
+            self.making_way = True
+            self._service.leave(restart=True)
+
+    async def _restart_if_possible(self) -> None:
+        if not await restart.check_install(self._service.state_dir):
+            self._service.leave(restart=True)
+
+
+async def _watch_folder(service: Service, server: Server, journal: os.stat_result) -> None:
+    """Stop the engine once its folder is lost, and put back a socket that was deleted."""
+    state_dir, changed = service.state_dir, asyncio.Event()
+    timeout = None
+
+    def on_change() -> None:
+        os.read(watcher, 65536)
+        changed.set()
+
+    try:
+        watcher = inotify.watch_folder(state_dir.home)
+        service.engine.loop.add_reader(watcher, on_change)
+    except OSError as error:
+        log.warning("cannot watch the state folder (%s); polling it instead", error.strerror)
+        timeout = _POLL
+    while _is_at(journal, f"{state_dir.home}/{JOURNAL}"):
+        # A socket made while `rm -r` is at work would make that fail, so wait for a quiet moment.
+        is_missing = not os.path.exists(SOCKET)
+        try:
+            await asyncio.wait_for(changed.wait(), _QUIET if is_missing else timeout)
+        except TimeoutError:
+            if is_missing:
+                with contextlib.suppress(OSError):
+                    await server.accept(state_dir.listen_again())
+                    log.warning("the socket was deleted, and has been made again")
+        changed.clear()
+    log.error("%s or its journal was deleted or moved; stopping", state_dir.home)
+    service.leave(restart=False)
+
+
+def _is_at(file: os.stat_result, path: str) -> bool:
+    try:
+        return os.path.samestat(file, os.stat(path))
+    except OSError as error:  # any other error is no reason to end the workers
+        return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
 
 def _within_descriptors(limits: Limits) -> Limits:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
+import msgspec
+
 from brood_common.home import find_home
 from brood_common.text import format_duration, format_size, parse_duration, parse_size
 from brood_engine.core.model import Limits
@@ -22,8 +24,28 @@ class Settings(NamedTuple):
     home: str
     limits: Limits
     listen: tuple[str, int] | None
-    background: bool
     ray: str | None
+    background: bool
+    """A client started this engine."""
+    replace: bool
+    """Take over from a running engine that has lower limits."""
+    check: bool
+    """Only find out whether an engine could run here."""
+
+    def saved(self) -> str:
+        """One line. Defaults are left out, since an upgrade may change them."""
+        defaults = msgspec.structs.asdict(Limits()).items()
+        limits = {name: v for name, usual in defaults if (v := getattr(self.limits, name)) != usual}
+        return msgspec.json.encode([limits, self.listen, self.ray]).decode()
+
+    def restored(self, saved: str) -> "Settings":
+        try:
+            limits, listen, ray = msgspec.json.decode(
+                saved, type=tuple[Limits, tuple[str, int] | None, str | None]
+            )
+        except msgspec.DecodeError:  # cut short by a full disk
+            return self
+        return self._replace(limits=limits, listen=listen, ray=ray)
 
 
 def _bounded(
@@ -132,7 +154,8 @@ def parse(arguments: list[str]) -> Settings:
         metavar="ADDRESS",
         help="run spawns that have resources on this Ray cluster; `local` starts one here",
     )
-    parser.add_argument("--background", action="store_true", help=argparse.SUPPRESS)
+    for internal in ("--background", "--replace", "--check"):
+        parser.add_argument(internal, action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--session", "--json", nargs="?", help=argparse.SUPPRESS)
     defaults = Limits()
     for name, (convert, metavar, show, about) in _LIMITS.items():
@@ -151,4 +174,6 @@ def parse(arguments: list[str]) -> Settings:
             "listen on 127.0.0.1 behind a TLS proxy, or pass --plaintext"
         )
     limits = Limits(**{name: getattr(given, name) for name in _LIMITS})
-    return Settings(find_home(), limits, given.listen, given.background, given.ray)
+    return Settings(
+        find_home(), limits, given.listen, given.ray, given.background, given.replace, given.check
+    )

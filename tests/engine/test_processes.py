@@ -425,18 +425,6 @@ def test_broods_own_processes_are_not_called_python_and_are_the_last_to_be_kille
     assert score(keeper) == score(server) < score(worker)
 
 
-def test_stopping_the_engine_stops_its_workers(engine, start_engine):
-    worker = engine.spawn(FOREVER)
-    waiting = engine.begin("await", id=worker)
-    engine.until_waiting()
-
-    engine.stop()
-
-    assert (waiting.exception().kind, sleepers()) == ("unavailable", [])
-    outcome = start_engine().failure("await", id=worker)["outcome"]
-    assert outcome == {"kind": "stopped", "cause": "engine_stopped"}
-
-
 def test_only_the_engines_own_brood_variables_are_kept_from_workers(start_engine):
     engine = start_engine(env={"BROOD_MARK": "kept", "BROOD_MAX_DEPTH": "9"})
 

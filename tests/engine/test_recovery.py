@@ -573,16 +573,13 @@ def test_stopping_ends_the_waits_and_the_workers_and_the_next_engine_says_so(eng
 
     engine.call(how) if isinstance(how, str) else engine.process.send_signal(how)
 
-    assert blocked.exception().kind == "unavailable"
+    stopped = {"kind": "stopped", "cause": "engine_stopped"}
+    assert blocked.exception().data["result"]["outcome"] == stopped
     assert engine.process.wait(PATIENCE) == 0
     assert sleepers() == [] and not os.path.exists(engine.socket)
     until(lambda: not descendants(), "keepers and zygote to go")
     engine.start()
-    for stopped in (worker, par):
-        assert result_of(engine, stopped)["outcome"] == {
-            "kind": "stopped",
-            "cause": "engine_stopped",
-        }
+    assert result_of(engine, par)["outcome"] == stopped
 
 
 @pytest.mark.parametrize("jump", [1e7, -1e7])

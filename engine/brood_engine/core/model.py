@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from brood_protocol.bodies import Body
 from brood_protocol.data import Ok, Outcome, Policy, Process, Stream, Usage
+from brood_protocol.process_limits import ProcessLimits
 
 DEFAULT_POLICY = Policy(cap=64, grace=2.0, retention=86400.0, titles="optional")
 
@@ -44,6 +45,7 @@ class ProcessEnv(Struct, frozen=True, omit_defaults=True):
     cwd: bytes | None = None
     environ: bytes | None = None
     umask: int | None = None
+    limits: ProcessLimits | None = None
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):

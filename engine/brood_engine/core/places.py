@@ -19,6 +19,7 @@ def over(top: ProcessEnv | None, below: ProcessEnv) -> ProcessEnv:
         below.cwd if top.cwd is None else top.cwd,
         below.environ if top.environ is None else top.environ,
         below.umask if top.umask is None else top.umask,
+        top.limits or below.limits,
     )
 
 
@@ -53,6 +54,7 @@ def from_caller(caller: Caller, session: Session, in_worker: bool) -> ProcessEnv
         to_bytes(caller.cwd) if caller.cwd is not None and own.cwd is None else None,
         caller.environ if own.environ is None else None,
         caller.umask if own.umask is None else None,
+        caller.limits,
     )
 
 

@@ -11,6 +11,7 @@ import sys
 from msgspec import Struct
 
 from brood_common.home import AUTOSTARTED, KEEPER, SCOPE, scope_variables
+from brood_engine import inherited
 from brood_engine.core.model import ProcessEnv
 from brood_engine.settings import is_setting
 from brood_keeper.command import DEFAULT_PATH
@@ -67,7 +68,7 @@ def engine_env(home: str) -> ProcessEnv:
         if not (name.startswith(b"BROOD_") if autostarted else is_setting(os.fsdecode(name)))
     )
     os.umask(umask := os.umask(0o077))
-    return ProcessEnv(os.readlink(b"/proc/self/cwd"), b"\0".join(own), umask)
+    return ProcessEnv(inherited.original().cwd, b"\0".join(own), umask)
 
 
 def worker_spec(home: str, keeper: str, launch: Launch) -> Spec:

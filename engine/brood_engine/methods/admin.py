@@ -7,6 +7,7 @@ import msgspec
 from msgspec import structs
 
 from brood_common.home import pid_namespace
+from brood_engine import restart
 from brood_engine.core import places, rows, sessions, waits
 from brood_engine.core.model import ProcessEnv
 from brood_engine.rpc.call import Call
@@ -132,6 +133,8 @@ async def leave(call: Call, params: p.EngineRestart) -> None:
             f"{len(call.engine.registry.seats)} workers are running; "
             "await or cancel them first, or stop them too with: brood stop --force"
         )
+    if not stop and (problem := await restart.check_install(call.service.state_dir)):
+        raise Conflict(problem)
     call.record(answer=None)
     call.engine.flush()
     call.void = None  # a full disk must not keep an engine from going
