@@ -1,4 +1,4 @@
-"""Telling whoever cares that something has changed."""
+"""One-shot callbacks, by key."""
 
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -7,7 +7,7 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Notifier(Generic[K]):
-    """A listener hears the next signal for its key, once."""
+    """A listener is called at the next `send` for its key, and then forgotten."""
 
     def __init__(self) -> None:
         self._listeners: dict[K, dict[Callable[[], object], None]] = {}

@@ -12,12 +12,11 @@ from brood_engine.core import places, rows, sessions, waits
 from brood_engine.core.model import ProcessEnv
 from brood_engine.rpc.call import Call
 from brood_engine.rpc.handlers import handles
-from brood_engine.rpc.subscriber import Listener
 from brood_engine.upkeep.tethers import tether_to
 from brood_protocol import PROTOCOL, __version__, openrpc
 from brood_protocol import params as p
 from brood_protocol.data import EngineInfo, SessionReport, SessionRow
-from brood_protocol.errors import Conflict, MethodNotFound, OwnerClosed, Timeout
+from brood_protocol.errors import Conflict, OwnerClosed
 from brood_protocol.events import Subscribed
 
 
@@ -68,27 +67,19 @@ async def list_sessions(call: Call, params: p.Params) -> list[SessionRow]:
     return [rows.session_row(roll) for _, roll in sorted(call.engine.registry.rolls.items())]
 
 
-def _listener(call: Call) -> Listener:
-    if isinstance(call.peer, Listener):
-        return call.peer
-    raise MethodNotFound("this works only on the WebSocket at /ws; over HTTP, call events")
-
-
 @handles("subscribe")
 async def subscribe(call: Call, params: p.Subscribe) -> Subscribed:
-    listener, feed, name = _listener(call), call.service.feed, params.session or p.DEFAULT_SESSION
+    feed, name = call.service.feed, params.session or p.DEFAULT_SESSION
     call.engine.flush()
     after = call.engine.registry.last_seq if params.after is None else params.after
     cursor, gap = feed.start(name, after)
-    call.after_reply = listener.subscribe(feed, name, cursor)
+    call.after_reply = call.peer.subscribe(name, cursor)
     return Subscribed(cursor, gap)
 
 
 @handles("rpc.cancel")
 async def withdraw(call: Call, params: p.RpcCancel) -> None:
-    for other in list(_listener(call).calls):
-        if other.request == params.request and other is not call:
-            other.interrupt(Timeout("the wait was withdrawn; call again to go on with it"))
+    call.peer.withdraw(params.request, call)
 
 
 @handles("rpc.discover")

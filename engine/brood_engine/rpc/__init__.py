@@ -1,1 +1,1 @@
-"""JSON-RPC on any transport: dispatch, blocking calls, idempotency keys and subscriptions."""
+"""JSON-RPC on any transport: dispatch, blocking calls and idempotency keys."""

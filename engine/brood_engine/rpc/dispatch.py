@@ -2,15 +2,16 @@
 
 import asyncio
 import codecs
+import contextlib
 import difflib
 import time
+from collections.abc import Awaitable
 from typing import Literal
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from brood_common.text import printable
-from brood_engine.rpc import eager
 from brood_engine.rpc.call import Call
 from brood_engine.rpc.handlers import HANDLERS
 from brood_engine.rpc.peer import Peer
@@ -30,7 +31,7 @@ from brood_protocol.params import Params
 RequestId = str | int | float | None
 _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 _LONGEST_COMPLAINT = 500
-_BRACE = ord("{")
+_LARGEST_BATCH_REPLY = 64 << 20  # not counting views of output, which `Call.allow` bounds
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -44,12 +45,6 @@ class _Reply(msgspec.Struct, gc=False):
     jsonrpc: str
     id: RequestId
     result: object
-
-
-class _Exchange(msgspec.Struct):
-    service: Service
-    peer: Peer
-    calls: list[Call]
 
 
 class _Identified(msgspec.Struct):
@@ -75,46 +70,108 @@ def error_reply(request: RequestId, refusal: Refusal, method: str = "") -> bytes
     return encode({"jsonrpc": "2.0", "id": request, "error": error_object(refusal, method)})
 
 
-def serve(service: Service, peer: Peer, text: bytes) -> None:
-    """Begin on a request or a batch. The peer gets one `reply`, perhaps before this returns."""
-    service.unanswered += 1
-    eager.advance(_serve(_Exchange(service, peer, []), text.removeprefix(codecs.BOM_UTF8)))
+class Exchange:
+    """One request or batch. Send what `reply` gives, unless it is None, and then `close`."""
 
+    def __init__(self, service: Service, peer: Peer, text: bytes) -> None:
+        self._service, self._peer = service, peer
+        self._calls: list[Call] = []
+        self._count, self._reply_size = 1, 0
+        self.reply = self._begin(text.removeprefix(codecs.BOM_UTF8))
+        peer.unanswered += self._count
 
-async def _serve(exchange: _Exchange, text: bytes) -> None:
-    try:
-        request = _decode_request(text)
-    except _UNDECODABLE as error:
-        reply: bytes | None = _reject(text, error)
-    else:
+    def close(self) -> None:
+        self._peer.unanswered -= self._count
+        for call in self._calls:
+            self._peer.reserved -= call.reserved
+            if call.after_reply:
+                call.after_reply()
+
+    def _begin(self, text: bytes) -> Awaitable[bytes | None]:
+        try:
+            request = _decode_request(text)
+        except _UNDECODABLE as error:
+            return _ready(_reject(text, error))
         if isinstance(request, _Request):
-            reply = await _answer_one(exchange, request)
-        else:
-            reply = await _answer_batch(exchange, request)
-    exchange.service.unanswered -= 1
-    exchange.peer.reply(reply)
-    for call in exchange.calls:
-        exchange.peer.promised -= call.shown
-        if call.after_reply:
-            call.after_reply()
+            return self._answer(request)
+        most = self._service.engine.limits.max_batch
+        if not 0 < len(request) <= most:
+            way_out = "split it, or raise --max-batch" if request else "put a request in it"
+            problem = f"a batch holds 1 to {most} requests, and this has {len(request)}; {way_out}"
+            return _ready(error_reply(None, InvalidRequest(problem)))
+        self._count = len(request)
+        # The tasks are made now, so that they begin before those of the peer's next message.
+        return _join([asyncio.create_task(self._answer_part(part)) for part in request])
+
+    async def _answer_part(self, text: Raw) -> bytes | None:
+        try:
+            request = _decode_single(text)
+        except _UNDECODABLE as error:
+            return _reject(bytes(text), error)
+        return await self._answer(request)
+
+    async def _answer(self, request: _Request) -> bytes | None:
+        service = self._service
+        number = None if request.id is UNSET else request.id
+        if memoryview(request.params)[0] not in b"{[n":
+            return error_reply(number, InvalidRequest("`params` must be an object"))
+        await self._peer.take_turn()
+        began, method, call = time.perf_counter(), METHODS.get(request.method), None
+        try:
+            if method is None:
+                raise _not_found(request.method)
+            call = self._admit(method, _params(method, request.params), number)
+            reply = encode(_Reply("2.0", number, await _handle(call)))
+        except Exception as error:
+            reply = _refuse(service, number, error, method.name if method else "")
+        if method:
+            service.metrics.timed(method.name, time.perf_counter() - began)
+        if request.id is UNSET:
+            return None
+        if not (call and call.reserved):
+            self._reply_size += len(reply)
+        return reply
+
+    def _admit(self, method: Method, params: Params, request: RequestId) -> Call:
+        if self._service.leaving.is_set():
+            raise self._service.shutdown_error()
+        if self._reply_size > _LARGEST_BATCH_REPLY:
+            raise InvalidRequest(
+                "the batch's answers are too large, so this call was not made; send it again"
+            )
+        self._calls.append(call := Call(self._service, self._peer, method, params, request))
+        return call
 
 
-async def _answer_batch(exchange: _Exchange, request: list[Raw]) -> bytes | None:
-    most = exchange.service.engine.limits.max_batch
-    if not 0 < len(request) <= most:
-        way_out = "split it, or raise --max-batch" if request else "put a request in it"
-        problem = f"a batch holds 1 to {most} requests, and this has {len(request)}; {way_out}"
-        return error_reply(None, InvalidRequest(problem))
-    replies = await asyncio.gather(*(eager.start(_answer_part(exchange, part)) for part in request))
-    return b"[" + b",".join(filter(None, replies)) + b"]" if any(replies) else None
-
-
-async def _answer_part(exchange: _Exchange, text: Raw) -> bytes | None:
+async def _handle(call: Call) -> object:
     try:
-        request = _decode_single(text)
-    except _UNDECODABLE as error:
-        return _reject(bytes(text), error)
-    return await _answer_one(exchange, request)
+        return await HANDLERS[call.method.name](call, call.params)
+    finally:
+        try:
+            # An answer, even a refusal, may reveal a change that is not yet in the journal.
+            if call.engine.registry.changes:
+                await call.engine.committed()
+        finally:
+            call.close()
+        if call.void:
+            raise call.void
+
+
+async def _ready(reply: bytes) -> bytes:
+    return reply
+
+
+async def _join(parts: list[asyncio.Task[bytes | None]]) -> bytes | None:
+    replies = [reply for part in parts if (reply := await part)]
+    return b"[%b]" % b",".join(replies) if replies else None
+
+
+def _refuse(service: Service, request: RequestId, error: Exception, method: str) -> bytes:
+    refusal = service.refusal_for(error)
+    service.metrics.refusals[refusal.kind] += 1
+    if isinstance(refusal, CapReached | Unavailable) and not service.leaving.is_set():
+        service.warn(refusal.kind, f"{method}: {refusal.message}")
+    return error_reply(request, refusal, method)
 
 
 def _reject(text: bytes, problem: Exception) -> bytes:
@@ -136,65 +193,22 @@ def _complaint(error: Exception) -> str:
     return printable(str(error)[:_LONGEST_COMPLAINT])
 
 
-async def _answer_one(exchange: _Exchange, request: _Request) -> bytes | None:
-    service = exchange.service
-    number = None if request.id is UNSET else request.id
-    first = memoryview(request.params)[0]
-    if first not in b"{[n":
-        return error_reply(number, InvalidRequest("`params` must be an object"))
-    began, method = time.perf_counter(), METHODS.get(request.method)
-    try:
-        if method is None:
-            raise _not_found(request.method)
-        params = _params(method, request.params if first == _BRACE else _no_params(request.params))
-        reply = encode(_Reply("2.0", number, await _call(exchange, method, params, number)))
-    except Exception as error:
-        refusal, name = service.refusal_for(error), method.name if method else ""
-        service.metrics.refusals[refusal.kind] += 1
-        if isinstance(refusal, CapReached | Unavailable) and not service.leaving.is_set():
-            service.warn(refusal.kind, f"{name}: {refusal.message}")
-        reply = error_reply(number, refusal, name)
-        del refusal  # its traceback holds this frame, and with it the whole answer
-    if method:
-        service.metrics.timed(method.name, time.perf_counter() - began)
-    return None if request.id is UNSET else reply
-
-
 def _not_found(name: str) -> MethodNotFound:
     close = difflib.get_close_matches(name[:64], METHODS, 1)
     hint = f"did you mean {close[0]}?" if close else "rpc.discover lists those there are"
     return MethodNotFound(f"{printable(name[:64])}: there is no such method; {hint}")
 
 
-def _no_params(text: Raw) -> Raw:
-    if b"".join(bytes(text).split()) not in (b"[]", b"null"):
-        raise InvalidParams("`params` must be an object, with each parameter by name")
-    return Raw(b"{}")
-
-
 def _params(method: Method, text: Raw) -> Params:
+    if memoryview(text)[0] != ord("{"):
+        if b"".join(bytes(text).split()) not in (b"[]", b"null"):
+            raise InvalidParams("`params` must be an object, with each parameter by name")
+        text = Raw(b"{}")
     try:
         return _PARAMS[method.name](text)
     except _UNDECODABLE as error:
-        fields = ", ".join(method.params.__struct_fields__) or "no parameters"
-        hint = f"; it takes {fields}" if "unknown field" in str(error) else ""
-        raise InvalidParams(_complaint(error) + hint) from None
-
-
-async def _call(exchange: _Exchange, method: Method, params: Params, request: RequestId) -> object:
-    service, peer = exchange.service, exchange.peer
-    if service.leaving.is_set():
-        raise service.shutdown_error()
-    call = Call(service, peer, method, params, request)
-    exchange.calls.append(call)
-    try:
-        return await HANDLERS[method.name](call, params)
-    finally:
-        try:
-            # An answer, even a refusal, may tell of what another call has only just changed.
-            if service.engine.registry.changes:
-                await service.engine.committed()
-        finally:
-            call.close()
-        if call.void:
-            raise call.void
+        problem, fields = _complaint(error), method.params.__struct_fields__
+    with contextlib.suppress(*_UNDECODABLE):
+        if msgspec.json.decode(text, type=dict[str, Raw]).keys() - fields:
+            problem += f"; it takes {', '.join(fields) or 'no parameters'}"
+    raise InvalidParams(problem)

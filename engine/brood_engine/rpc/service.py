@@ -1,16 +1,17 @@
-"""What all calls share: the engine, the calls in flight, and the wish to stop or restart."""
+"""What all calls share: the engine, its connections and calls, and whether it is shutting down."""
 
 import asyncio
 import sqlite3
 import time
-from collections.abc import Hashable
 
 from brood_engine.engine import Engine
+from brood_engine.feed import Feed
 from brood_engine.keepers.forks import Forks
 from brood_engine.log import log
-from brood_engine.rpc.call import Call
-from brood_engine.rpc.feed import Feed
-from brood_engine.rpc.metrics import Metrics
+from brood_engine.metrics import Metrics
+from brood_engine.rpc.blocking import BlockingCall
+from brood_engine.rpc.idempotency import InFlight
+from brood_engine.rpc.peer import Peer
 from brood_engine.state_dir import StateDir
 from brood_protocol.errors import InternalError, Refusal, Unavailable
 
@@ -24,25 +25,23 @@ class Service:
         self.feed = Feed(engine)
         self.metrics = Metrics(engine)
         self.detacher = Forks("detacher", engine.home, state_dir.descriptor_limit)
-        self.calls: dict[Call, None] = {}
-        self.unanswered = 0
-        """Requests and batches. A batch is answered a little after its last call has closed."""
-        self.keyed: dict[tuple[str, str], Call] = {}
-        self.acts: dict[Hashable, asyncio.Future[object]] = {}
-        self.turn_to_act = asyncio.Lock()
+        self.peers: set[Peer] = set()
+        self.calls: dict[BlockingCall, None] = {}
+        self.in_flight = InFlight()
         self.leaving = asyncio.Event()
         self.restart = False
         self._logged: dict[str, float] = {}
         engine.after_rollback.append(self._void_calls)
 
     def leave(self, restart: bool) -> None:
-        """A stop overrules a restart."""
+        """Ask the engine to stop or restart. If both are asked for, it stops."""
         self.restart = restart and (self.restart or not self.leaving.is_set())
         self.leaving.set()
 
     def shutdown_error(self) -> Unavailable:
-        doing = "restarting" if self.restart else "stopping"
-        return Unavailable(f"the engine is {doing}; call again once it is back", retry=True)
+        if self.restart:
+            return Unavailable("the engine is restarting; call again once it is back", retry=True)
+        return Unavailable("the engine is stopping; start it again to go on", retry=False)
 
     def refusal_for(self, error: Exception) -> Refusal:
         """What to tell a caller of an exception."""
@@ -58,7 +57,7 @@ class Service:
         return InternalError("this is a fault in Brood; the engine's log has the details")
 
     def warn(self, kind: str, message: str) -> None:
-        """Log what an operator should know of, but not each time that it happens."""
+        """Log a refusal for the operator, at most once in ten seconds for each kind."""
         now = time.monotonic()
         if now >= self._logged.get(kind, now):
             self._logged[kind] = now + _LOG_PAUSE

@@ -1,23 +1,18 @@
-"""What is served by ASGI: every route but `POST /rpc` and the WebSocket."""
+"""The ASGI application: every route but the WebSocket."""
 
-from typing import Any
-
-from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from brood_engine.rpc import dispatch
+from brood_engine.rpc.dispatch import Exchange
 from brood_engine.rpc.service import Service
-from brood_engine.transport.access import problem
+from brood_engine.transport.access import Access, problem
 from brood_engine.transport.raw_output import RawOutputRoute
-from brood_protocol import errors
 from brood_protocol.data import STREAMS
 
-_STATUS = {errors.UnknownWorker: 404, errors.Expired: 410, errors.InvalidParams: 400}
 
-
-def application(service: Service) -> Starlette:
+def application(service: Service) -> ASGIApp:
     async def health(request: Request) -> Response:
         return JSONResponse({"status": "ok"})
 
@@ -25,19 +20,58 @@ def application(service: Service) -> Starlette:
         page, media_type = service.metrics.exposition()
         return Response(page, media_type=media_type)
 
-    async def refuse(request: Request, error: Exception) -> Response:
-        refusal = service.refusal_for(error)
-        return JSONResponse(dispatch.error_object(refusal, "read"), _STATUS.get(type(refusal), 503))
+    router = Router(
+        [
+            Route("/rpc", _RpcRoute(), methods=["POST"]),
+            *(
+                Route(f"/workers/{{id}}/{name}", RawOutputRoute(service, name), methods=["GET"])
+                for name in STREAMS
+            ),
+            Route("/health", health),
+            Route("/metrics", metrics),
+            Route("/rpc", problem(405, "send JSON-RPC here with POST", {"Allow": "POST"})),
+            Route("/ws", problem(426, "connect here with a WebSocket", {"Upgrade": "websocket"})),
+        ]
+    )
 
-    routes = [
-        *(
-            Route(f"/workers/{{id}}/{stream}", RawOutputRoute(service, stream), methods=["GET"])
-            for stream in STREAMS
-        ),
-        Route("/health", health),
-        Route("/metrics", metrics),
-        Route("/rpc", problem(405, "send JSON-RPC here with POST", {"Allow": "POST"})),
-        Route("/ws", problem(426, "connect here with a WebSocket", {"Upgrade": "websocket"})),
-    ]
-    handlers: dict[Any, Any] = dict.fromkeys((errors.Refusal, OSError), refuse)
-    return Starlette(routes=routes, exception_handlers=handlers)
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        http, access = scope["state"]["http"], scope["state"]["access"]
+        try:
+            refusal = access.refusal(scope["path"], dict(scope["headers"]))
+            await (refusal or router)(scope, receive, send)
+        finally:
+            http.next_request()
+
+    return app
+
+
+class _RpcRoute:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        access: Access = scope["state"]["access"]
+        body = await _read_body(scope, receive, access.largest)
+        if body is None:
+            await access.too_large()(scope, receive, send)
+            return
+        exchange = Exchange(access.service, scope["state"]["http"].peer, body)
+        try:
+            reply = await exchange.reply
+            response = (
+                Response(reply, 200, None, "application/json") if reply else Response(None, 204)
+            )
+            await response(scope, receive, send)
+        finally:
+            exchange.close()
+
+
+async def _read_body(scope: Scope, receive: Receive, most: int) -> bytes | None:
+    """None if it is too large, or if the client has gone and so will get no answer anyway."""
+    if int(dict(scope["headers"]).get(b"content-length", 0)) > most:
+        return None
+    pieces, size = [], 0
+    while (message := await receive())["type"] == "http.request":
+        pieces.append(message["body"])
+        if (size := size + len(message["body"])) > most:
+            break
+        if not message["more_body"]:
+            return b"".join(pieces)
+    return None

@@ -2,90 +2,127 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any, cast
 
-from uvicorn.server import ServerState
 from websockets.datastructures import Headers
 from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode
 from websockets.http11 import Request, Response
 from websockets.protocol import OPEN, SEND_EOF
 from websockets.server import ServerProtocol
 
-from brood_engine.rpc import dispatch
-from brood_engine.rpc.frames import frame
-from brood_engine.rpc.service import Service
-from brood_engine.rpc.subscriber import Listener
-from brood_engine.transport.access import Access, problem
+from brood_engine.rpc.blocking import BlockingCall
+from brood_engine.rpc.dispatch import Exchange
+from brood_engine.rpc.peer import Peer
+from brood_engine.transport.access import JOURNAL_HEADER, Access, problem
+from brood_engine.transport.frames import FrameWriter, frame
+from brood_engine.transport.subscriptions import Subscriber, Subscriptions
+from brood_protocol.errors import Timeout
 
 _MOST_UNANSWERED = 16384
-_MOST_UNREAD = 80 << 20  # more than views of output add up to; see `Call.allow`
 
 
-class WebSocket(asyncio.Protocol):
-    """uvicorn hands it a connection that asks for an upgrade, and repeats the request to it."""
+class WebSocket(Peer, asyncio.Protocol):
+    """The class for uvicorn's `ws` option. uvicorn hands it the connection and the handshake.
 
-    def __init__(self, config: object, server_state: ServerState, app_state: dict[str, Any]):
+    It does not go through ASGI, which could not tell a subscriber that is behind without blocking.
+    """
+
+    def __init__(self, app_state: dict[str, Any], **_: object) -> None:
         self._access: Access = app_state["access"]
-        self._connections: set[Any] = server_state.connections
+        self._subscriptions: Subscriptions = app_state["subscriptions"]
+        self._service = self._access.service
+        self._service.peers.discard(app_state["http"].peer)
         self._wire = ServerProtocol(max_size=self._access.largest)
-        self._message: list[Frame] = []
+        self._fragments: list[Frame] = []
+        self._inbox: deque[bytes] = deque()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._subscribers: dict[str, Subscriber] = {}
+        self._is_paused = self._answered_during_shutdown = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        self._peer = _SocketPeer(self.transport, self._access.service)
-        self._connections.add(self)
+        Peer.__init__(self, cast(asyncio.Transport, transport))
+        self._writer = FrameWriter(self.transport)
+        self._service.peers.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._connections.discard(self)
-        self._peer.hang_up()
+        self._service.peers.discard(self)
+        self.hang_up()
 
     def eof_received(self) -> None:
-        self._peer.hang_up()
+        self.hang_up()
 
     def pause_writing(self) -> None:
-        self._peer.has_room = False
+        if not self.gone:
+            self.writable.clear()
 
     def resume_writing(self) -> None:
-        self._peer.resume()
+        self.writable.set()
+        for subscriber in self._subscribers.values():
+            subscriber.schedule()
 
-    def shutdown(self) -> None:
-        self._peer.hang_up()
-        if self._peer.had_last_answer and self._wire.state is OPEN:
-            # Wait for its close. A client that cannot send one may drop what came just before ours.
+    def data_received(self, data: bytes) -> None:
+        was_closing = self._wire.close_sent is not None
+        self._wire.receive_data(data)
+        if self._wire.close_sent:
+            self.hang_up()
+        for event in self._wire.events_received():
+            if isinstance(event, Request):
+                self._wire.send_response(self._handshake(event))
+                break  # no message may be served after a handshake that was refused
+            if isinstance(event, Frame) and event.opcode in DATA_OPCODES and not was_closing:
+                self._fragments.append(event)
+                if event.fin and not self._queue_message():
+                    break
+        self._begin_calls()
+        self._send_control_frames()
+
+    def subscribe(self, session: str, after: int) -> Callable[[], None] | None:
+        if self.gone:
+            return None
+        if old := self._subscribers.pop(session, None):
+            old.stop()
+        subscriber = Subscriber(self._subscriptions, session, after, self, self._writer)
+        self._subscribers[session] = subscriber
+        return subscriber.begin
+
+    def withdraw(self, request: object, caller: BlockingCall) -> None:
+        for call in list(self.calls):
+            if call.request == request and call is not caller:
+                call.interrupt(Timeout("the wait was withdrawn; call again to go on with it"))
+
+    def hang_up(self) -> None:
+        super().hang_up()
+        while self._subscribers:
+            self._subscribers.popitem()[1].stop()
+
+    def shut_down(self) -> None:
+        self.hang_up()
+        if self._answered_during_shutdown and self._wire.state is OPEN:
+            # Wait for the client's close frame. Some drop the last reply if they cannot send one.
             self._wire.send_close(CloseCode.SERVICE_RESTART)
         else:
             self._wire.fail(CloseCode.SERVICE_RESTART)
-        self._send_what_is_due()
+        self._send_control_frames()
 
-    def data_received(self, data: bytes) -> None:
-        is_closing = self._wire.close_sent is not None
-        self._wire.receive_data(data)
-        if self._wire.close_sent:  # first, so that a wait that came with the close claims nothing
-            self._peer.hang_up()
-        for event in self._wire.events_received():
-            if isinstance(event, Request):
-                self._wire.send_response(self._respond(event))
-                break  # nothing follows it, and if it was refused nothing may
-            if isinstance(event, Frame) and event.opcode in DATA_OPCODES and not is_closing:
-                self._message.append(event)
-                if event.fin and not self._serve_message():
-                    break
-        self._send_what_is_due()
-
-    def _respond(self, request: Request) -> Response:
+    def _handshake(self, request: Request) -> Response:
         path, given = request.path.partition("?")[0], request.headers.raw_items()
         headers = {name.lower().encode(): value.encode("latin-1") for name, value in given}
         refusal = self._access.refusal(path, headers)
         if refusal is None and path == "/ws":
-            return self._wire.accept(request)
-        refusal = refusal or problem(404, "the WebSocket is at /ws")
-        status, body = HTTPStatus(refusal.status_code), bytes(refusal.body)
-        return Response(status, status.phrase, Headers(refusal.headers, Connection="close"), body)
+            response = self._wire.accept(request)
+        else:
+            refusal = refusal or problem(404, "the WebSocket is at /ws")
+            status, fields = HTTPStatus(refusal.status_code), Headers(refusal.headers)
+            fields["Connection"] = "close"
+            response = Response(status, status.phrase, fields, bytes(refusal.body))
+        response.headers[JOURNAL_HEADER.decode()] = self._access.journal.decode()
+        return response
 
-    def _serve_message(self) -> bool:
+    def _queue_message(self) -> bool:
         """False if it breaks the WebSocket's rules."""
-        parts, self._message = self._message, []
+        parts, self._fragments = self._fragments, []
         text = b"".join([part.data for part in parts])
         if not text.isascii() and parts[0].opcode is Opcode.TEXT:
             try:
@@ -93,68 +130,30 @@ class WebSocket(asyncio.Protocol):
             except UnicodeDecodeError:
                 self._wire.fail(CloseCode.INVALID_DATA, "a text message must be UTF-8")
                 return False
-        self._peer.take(text)
+        self._inbox.append(text)
         return True
 
-    def _send_what_is_due(self) -> None:
-        """What the library has to say: the handshake, a pong, or the close."""
-        if due := self._wire.data_to_send():
-            self._peer.send(b"".join(due))
-            if due[-1] == SEND_EOF:
-                self._peer.close()
-
-
-class _SocketPeer(Listener):
-    """Its requests wait, and no more are read, while too many are unanswered or too much unread."""
-
-    def __init__(self, transport: asyncio.Transport, service: Service) -> None:
-        super().__init__(transport)
-        self._service, self._loop = service, service.engine.loop
-        self.had_last_answer = False
-        """It was answered while the engine was going."""
-        self._inbox: deque[bytes] = deque()
-        self._unanswered = 0
-        self._is_paused = False
-        self._gathered: list[bytes] = []
-
-    def take(self, text: bytes) -> None:
-        self._inbox.append(text)
-        self._serve_inbox()
-
-    def reply(self, answer: bytes | None) -> None:
-        self._unanswered -= 1
-        self.had_last_answer = self._service.leaving.is_set()
-        if answer and self._unanswered:
-            # The calls that one commit lets go share one write.
-            if not self._gathered:
-                self._loop.call_soon(self._send_gathered)
-            self._gathered.append(frames := frame(answer))
-            self.promised += len(frames)
-        elif answer:
-            self.send(frame(answer))
-        if self._is_paused:
-            self._loop.call_soon(self._serve_inbox)
-
-    def send(self, frames: bytes) -> None:
-        if self._gathered:
-            gathered, self._gathered = b"".join(self._gathered), []
-            self.promised -= len(gathered)
-            frames = gathered + frames
-        if frames and not self.transport.is_closing():
-            self.transport.write(frames)
-
-    def resume(self) -> None:
-        super().resume()
-        self._loop.call_soon(self._serve_inbox)
-
-    def _send_gathered(self) -> None:
-        self.send(b"")
-        self._serve_inbox()
-
-    def _serve_inbox(self) -> None:
-        while self._inbox and self._unanswered < _MOST_UNANSWERED and self.unsent() < _MOST_UNREAD:
-            self._unanswered += 1
-            dispatch.serve(self._service, self, self._inbox.popleft())
+    def _begin_calls(self) -> None:
+        """While too many calls are unanswered, messages wait in the inbox and no more are read."""
+        while self._inbox and self.unanswered < _MOST_UNANSWERED:
+            exchange = Exchange(self._service, self, self._inbox.popleft())
+            self._tasks.add(task := asyncio.create_task(self._answer(exchange)))
+            task.add_done_callback(self._tasks.discard)
         if bool(self._inbox) != self._is_paused and not self.transport.is_closing():
             self._is_paused = not self._is_paused
             (self.transport.pause_reading if self._is_paused else self.transport.resume_reading)()
+
+    async def _answer(self, exchange: Exchange) -> None:
+        if reply := await exchange.reply:
+            (self._writer.send_soon if self.unanswered > 1 else self._writer.send)(frame(reply))
+        exchange.close()
+        self._answered_during_shutdown = self._service.leaving.is_set()
+        if self._inbox:
+            self._begin_calls()
+
+    def _send_control_frames(self) -> None:
+        """Send what the library has to say: the handshake, a pong, or the close."""
+        if due := self._wire.data_to_send():
+            self._writer.send(b"".join(due))
+            if due[-1] == SEND_EOF:
+                self.close()

@@ -53,7 +53,9 @@ class Metrics:
 
         engine = self._engine
         gauge, counter = core.GaugeMetricFamily, core.CounterMetricFamily
-        yield gauge("brood_workers_live", "Workers that hold a seat.", len(engine.registry.seats))
+        yield gauge(
+            "brood_workers_live", "Workers that count against the cap.", len(engine.registry.seats)
+        )
         yield gauge("brood_sessions_open", "Open sessions.", len(engine.registry.rolls))
         yield gauge("brood_output_bytes", "Output on disk.", engine.outputs.used)
         yield counter("brood_births", "Workers born.", self._births)

@@ -1,0 +1,51 @@
+"""Reading a session's events from the journal, and waiting for more (I10)."""
+
+from brood_engine.core import rows
+from brood_engine.core.registry import Changes
+from brood_engine.engine import Engine
+from brood_engine.notifier import Notifier
+from brood_protocol.errors import InvalidParams, UnknownSession
+from brood_protocol.events import DoneEvent, Event, EventPage
+from brood_protocol.params import DEFAULT_SESSION
+
+PAGE = 1000
+
+
+class Feed:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.news: Notifier[str] = Notifier()
+        """By session: it has new events."""
+        engine.after_commit.append(self._announce)
+
+    def start(self, session: str, after: int) -> tuple[int, bool]:
+        """Where to read from, and whether events before that have expired."""
+        found = self.engine.journal.session(session)
+        if found is None and session != DEFAULT_SESSION:
+            raise UnknownSession(f"there is no session named {session}", "open_session")
+        if after > (newest := self.engine.registry.last_seq):
+            raise InvalidParams(
+                f"there is no event {after} to go on from, as the newest is {newest}; "
+                "if the state folder was replaced, begin again from 0"
+            )
+        if found is None:
+            return after, False
+        record, expired = found
+        after = after or record.first_seq - 1  # a name that is used again starts afresh
+        return max(after, expired), after < expired
+
+    def page(self, session: str, after: int) -> EventPage:
+        after, gap = self.start(session, after)
+        events = [self.fresh(event) for event in self.engine.journal.events(session, after, PAGE)]
+        return EventPage(events, events[-1].seq if events else after, gap)
+
+    def fresh(self, event: Event) -> Event:
+        """The event as it should be delivered now."""
+        if isinstance(event, DoneEvent) and rows.can_change(event):
+            return rows.as_of_now(event, self.engine.registry.lookup(event.id))
+        return event
+
+    def _announce(self, changes: Changes) -> None:
+        if self.news:
+            for event in changes.events:
+                self.news.send(event.session)
