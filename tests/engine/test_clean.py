@@ -88,6 +88,13 @@ def test_no_input_blows_up(start, repeated):
     assert len(clean(text)) < 10 * len(text) + 100_000
 
 
+@pytest.mark.parametrize(
+    "line", ["\x1b[31mred\x1b[0m é\r\n", "10%\r\x1b[Kdone  \n", "ab  \rc\x1b[3Cd\n"]
+)
+def test_a_long_text_is_cleaned_like_each_of_its_lines(line):
+    assert clean(line * 20_000) == clean(line) * 20_000
+
+
 def csi(finals, counts):
     return st.builds("\x1b[{}{}".format, st.sampled_from(counts), st.sampled_from(finals))
 

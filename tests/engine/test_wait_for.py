@@ -125,6 +125,13 @@ def test_a_pattern_that_backtracks_without_end_stalls_no_other_call(engine):
     assert engine.call("worker", id=worker)["state"]["kind"] == "running"
 
 
+@pytest.mark.parametrize("pattern", [r"\S+ on \d+", r"(?i)(?P<what>\w+) on (\d+)|[^ ]*FAILED"])
+def test_one_long_line_does_not_make_an_ordinary_pattern_a_runaway(engine, pattern):
+    worker = engine.settled("head -c 200K /dev/zero | tr '\\0' x; echo; echo up on 80")
+
+    assert engine.call("wait_for", id=worker, pattern=pattern)["match"] == "up on 80"
+
+
 def test_a_bad_pattern_is_refused_with_its_cause(engine):
     worker = engine.spawn(FOREVER)
     for pattern, cause in {

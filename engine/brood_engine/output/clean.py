@@ -5,14 +5,17 @@ text looks are removed by regex; the screen below is run only if the cursor ever
 """
 
 import re
+import sys
 import unicodedata
+from collections.abc import Iterator
 
 _ROWS = 24  # a stream does not say how tall its terminal was; this grows as rows are addressed
 _FARTHEST = 1000  # rows or columns that one escape can open up
 _TAB = 8
+_PIECE = 1 << 16  # characters in one call into C, during which no other thread runs
 
 _MOVE = r"\[[0-9;]*+[@A-HJKLMPX`adefsu]|\[\?1049[hl]|[78DEMc]"
-# Each may lack its end, as where a slice stops. A newline ends a string, lest a stray one eat all.
+# Each may lack its end, as where a slice stops. A newline ends an unterminated string.
 _CSI = r"\[[0-?]*+[ -/]*+"
 _STRING = r"[\]PX^_][^\a\x1b\n]*+"
 _ANY = rf"{_CSI}[@-~]?|{_STRING}(?:\a|\x1b\\)?|[ -/]*+[0-~]?"
@@ -32,26 +35,41 @@ def clean(text: str, before: str = "") -> str:
     opened = before.rfind("\x1b")
     if opened >= 0 and (cut := _ESCAPE.match(before + text[:4096], opened)):
         text = text[max(0, cut.end() - len(before)) :]
-    text = _INERT_CONTROL.sub("", _INERT_ESCAPE.sub("", text))
+    text = "".join(_INERT_CONTROL.sub("", _INERT_ESCAPE.sub("", p)) for p in _pieces(text))
     for newline in ("\r\n", "\r\n", "\v", "\f"):  # a terminal makes a program's CRLF into CR CRLF
         text = text.replace(newline, "\n")
     # gcc and grep follow each colour with "erase to the right", where there is nothing yet.
     plain = text.replace("\x1b[K", "")
     if not any(control in plain for control in "\r\b\x1b"):
         return plain
-    screen, start = _Screen(allowance=8 * len(text) + 64 * _FARTHEST), 0
-    for movement in _MOVEMENT.finditer(text):
-        if movement.start() > start:
-            screen.write(text[start : movement.start()])
-        screen.obey(movement[0])
-        start = movement.end()
-    screen.write(text[start:])
+    screen = _Screen(allowance=min(8 * len(text), len(text) // 4 + (1 << 21)) + 64 * _FARTHEST)
+    for piece in _pieces(text):
+        *pairs, rest = _MOVEMENT.split(piece)
+        for written, movement in zip(pairs[::2], pairs[1::2], strict=True):
+            if written:
+                screen.write(written)
+            screen.move(movement)
+        screen.write(rest)
+        screen.pack_old_lines()
     return screen.text()
 
 
-def _cells(text: str, column: int) -> list[str]:
+def _pieces(text: str) -> Iterator[str]:
+    """Slices that cut through no escape."""
+    start = 0
+    while start < len(text):
+        end = start + _PIECE
+        if (opened := text.rfind("\x1b", start, end)) >= 0 and (
+            last := _ESCAPE.match(text, opened)
+        ):
+            end = max(end, last.end())
+        yield text[start:end]
+        start = end
+
+
+def _cells(text: str, column: int, wide_tabs: bool) -> list[str]:
     """One string a column. A tab or a wide character is followed by empty ones."""
-    if text.isascii() and "\t" not in text:
+    if text.isascii() and not wide_tabs:
         return list(text)
     cells: list[str] = []
     base = -1
@@ -61,15 +79,15 @@ def _cells(text: str, column: int) -> list[str]:
                 cells[base] += character
             continue
         base = len(cells)
-        cells.append(character)
-        if character == "\t":
+        cells.append(sys.intern(character))
+        if character == "\t" and wide_tabs:
             cells += [""] * (-(column + len(cells)) % _TAB)
         elif unicodedata.east_asian_width(character) in "WF":
             cells.append("")
     return cells
 
 
-def _part(line: list[str], column: int) -> None:
+def _split_cell(line: list[str], column: int) -> None:
     """Blank the tab or wide character that an edit at `column` would cut in two."""
     if column < len(line) and not line[column]:
         start = end = column
@@ -91,7 +109,7 @@ class _Screen:
         self._allowance = allowance
         self._lines: list[str | list[str]] = [""]
         self._redrawn: set[int] = set()
-        self._row = self._column = 0
+        self._row = self._column = self._packed = 0
         self._saved = (0, 0)
         self._height = _ROWS
         self._floor = 0  # the first line of the alternate screen, while that is shown
@@ -102,11 +120,21 @@ class _Screen:
         while len(lines) > self._row + 1 and not "".join(lines[-1]).strip(" "):
             lines.pop()
         for row, line in enumerate(lines):
-            if row in self._redrawn:  # its trailing spaces rubbed something out, or end a prompt
+            if row in self._redrawn:  # its trailing spaces erased something, or end a prompt
                 kept = self._column if row == self._row else 0
-                cells = line if isinstance(line, list) else _cells(line, 0)
+                cells = line if isinstance(line, list) else _cells(line, 0, kept > 0)
                 lines[row] = "".join(cells[:kept]) + "".join(cells[kept:]).rstrip(" ")
         return "\n".join(line if isinstance(line, str) else "".join(line) for line in lines)
+
+    def pack_old_lines(self) -> None:
+        """Turn the lines that have scrolled far away back into strings, which are much smaller."""
+        end = len(self._lines) - _FARTHEST
+        for row in range(self._packed, end):
+            if isinstance(line := self._lines[row], list):
+                text = "".join(line)
+                self._lines[row] = text.rstrip(" ") if row in self._redrawn else text
+                self._redrawn.discard(row)
+        self._packed = max(self._packed, end)
 
     def write(self, text: str) -> None:
         first, *rest = text.split("\n")
@@ -121,7 +149,7 @@ class _Screen:
                 return
             self._draw(piece)
 
-    def obey(self, movement: str) -> None:
+    def move(self, movement: str) -> None:
         match movement:
             case "\r":
                 self._column = 0
@@ -191,6 +219,9 @@ class _Screen:
         self._allowance -= work
         return True
 
+    def _afford_tabs(self, text: str) -> bool:
+        return "\t" in text and self._afford(_TAB * text.count("\t"))
+
     def _gap(self, wanted: int) -> int:
         gap = min(wanted, _FARTHEST)
         return gap if self._afford(gap) else 1
@@ -208,7 +239,7 @@ class _Screen:
         self._reach()
         line = self._lines[self._row]
         if isinstance(line, str):
-            line = self._lines[self._row] = _cells(line, 0)
+            line = self._lines[self._row] = _cells(line, 0, self._afford_tabs(line))
         return line
 
     def _draw(self, text: str) -> None:
@@ -219,14 +250,14 @@ class _Screen:
             line += " " * self._gap(self._column - len(line))
             self._column = len(line)
         start = self._column
-        cells = _cells(text, start)
+        cells = _cells(text, start, wide_tabs := self._afford_tabs(text))
         end = self._column = start + len(cells)
         if start < len(line):
             self._redrawn.add(self._row)
-            if "\t" in text:  # a tab passes over what is there
+            if wide_tabs:  # a tab passes over what is there
                 self._keep_under_tabs(line, start, cells)
-            _part(line, start)
-            _part(line, end)
+            _split_cell(line, start)
+            _split_cell(line, end)
         line[start:end] = cells
 
     @staticmethod
@@ -234,8 +265,8 @@ class _Screen:
         for index in range(min(len(cells), len(line) - start)):
             if cells[index] == "\t":
                 width = _TAB - (start + index) % _TAB
-                _part(line, start + index)
-                _part(line, start + index + width)
+                _split_cell(line, start + index)
+                _split_cell(line, start + index + width)
                 under = line[start + index : start + index + width]
                 cells[index : index + width] = under + [" "] * (width - len(under))
 
@@ -245,15 +276,15 @@ class _Screen:
             self._redrawn.discard(self._row)
         elif mode == 0:
             line = self._line()
-            _part(line, self._column)
+            _split_cell(line, self._column)
             del line[self._column :]
         elif mode == 1:
             self._blank(0, self._column + 1)
 
     def _blank(self, start: int, end: int) -> None:
         line = self._line()
-        _part(line, start)
-        _part(line, end)
+        _split_cell(line, start)
+        _split_cell(line, end)
         if end >= len(line):
             del line[start:]
         elif self._afford(end - start):
@@ -264,11 +295,11 @@ class _Screen:
         if final == "X":
             self._blank(column, column + count)
         elif column < len(line) and self._afford((len(line) - column) // 64):
-            _part(line, column)
+            _split_cell(line, column)
             if final == "@":
                 line[column:column] = " " * self._gap(count)
             else:
-                _part(line, column + count)
+                _split_cell(line, column + count)
                 del line[column : column + count]
 
     def _shift_lines(self, final: str, count: int) -> None:
@@ -280,7 +311,7 @@ class _Screen:
                 lines[row : row + count] = [] if row + count < len(lines) else [""]
 
     def _erase_screen(self, mode: int) -> None:
-        """Mode 3 erases what has scrolled off. That is the log, so it is not obeyed."""
+        """Mode 3 erases what has scrolled off. That is the log, so it is ignored."""
         lines, row, top = self._lines, self._row, self._top()
         if mode == 0 and row < len(lines):
             self._erase_line(0)

@@ -1,4 +1,4 @@
-"""A caller's regex over a growing stream, at a cost that neither of them can run up.
+"""A caller's regex over a growing stream, at a cost that is linear in the stream.
 
 The stream is searched in windows that overlap. Each is cleaned afresh, so a redraw or a match that
 spans writes is seen whole, and nothing is remembered but where the next window starts.
@@ -6,10 +6,12 @@ spans writes is seen whole, and nothing is remembered but where the next window 
 
 import bisect
 import codecs
-import re
+import contextlib
+from collections.abc import Iterator
 
 import regex
 
+from brood_common import patterns
 from brood_engine.output.clean import clean
 from brood_protocol.errors import InvalidParams
 
@@ -17,55 +19,16 @@ WINDOW = 256 << 10
 OVERLAP = 32 << 10
 """A match is sure to be found if it takes up no more bytes than this."""
 
-_PATIENCE = 1.0  # CPU seconds for one window
-_LARGEST = 20_000  # nodes in a compiled pattern, at up to a kilobyte each
 
-_PIECE = re.compile(
-    r"""\\.
-      | \[\^?\]?(?:\\.|\[:\w+:\]|[^\]])*+\]
-      | \{(?P<least>\d+)(?:,\d*)?\}[?+]?
-      | [*?+][?+]?
-      | .""",
-    re.VERBOSE | re.DOTALL,
-)
-
-
-def compile_pattern(source: str) -> regex.Pattern[str]:
-    """Raises InvalidParams for a pattern that is wrong, or too large to compile safely."""
-    if _unrolled_size(source) > _LARGEST:
-        raise InvalidParams(
-            "`pattern` is too large once its repeats are multiplied out; "
-            "use smaller counts, or nest fewer repeats"
-        )
+@contextlib.contextmanager
+def _as_invalid_params() -> Iterator[None]:
     try:
-        return regex.compile(source, regex.MULTILINE, cache_pattern=False)
-    except RecursionError:
-        raise InvalidParams("`pattern` nests too deeply; use fewer groups") from None
-    except Exception as error:  # its parser lets ValueError, KeyError and others through
-        raise InvalidParams(
-            f"`pattern` is not a regex ({error}); "
-            "put a backslash before any of .^$*+?()[]{}|\\ that is meant as text"
-        ) from None
+        yield
+    except patterns.BadPattern as error:
+        raise InvalidParams(f"`pattern` {error}") from None
 
 
-def _unrolled_size(source: str) -> int:
-    """`regex` copies a repeat's body for each required turn, with no timeout and the GIL held."""
-    outer: list[int] = []
-    size = last = 0
-    for piece in _PIECE.finditer(source):
-        text = piece[0]
-        if text == "(":
-            outer.append(size)
-            size = last = 0
-        elif text == ")" and outer:
-            size, last = outer.pop() + size, size
-        elif piece["least"] or text[0] == "+":
-            copies = int(piece["least"] or 1)
-            size, last = size + last * copies, last * (copies + 1)
-        else:
-            # In verbose mode a repeat passes over spaces to reach its body.
-            size, last = size + 1, max(last, 1) if text.isspace() else 1
-    return size + sum(outer)
+compile_pattern = _as_invalid_params()(patterns.compile_pattern)
 
 
 class Search:
@@ -90,7 +53,7 @@ class Search:
         text = self._clean(window)
         found = self._find(text)
         # At the window's edge `$` matches falsely and `\d+` stops short; the next one will tell.
-        if found and not (more and found.end() == len(text) and self._recurs(window)):
+        if found and not (more and found.end() == len(text) and self._matches_in_overlap(window)):
             return found[0], self.start + self._length(window, text[: found.end()])
         self.searched = self.start + len(window)
         if len(window) > OVERLAP:
@@ -102,15 +65,10 @@ class Search:
         return self._edge + clean(whole_characters, self._before)
 
     def _find(self, text: str) -> regex.Match[str] | None:
-        try:
-            return self._pattern.search(text, len(self._edge), concurrent=True, timeout=_PATIENCE)
-        except (TimeoutError, MemoryError):
-            raise InvalidParams(
-                f"`pattern` backtracks too much: it spent over {_PATIENCE:.0f} s on one piece of "
-                "output; avoid nested or overlapping repeats such as (a|aa)+"
-            ) from None
+        with _as_invalid_params():
+            return patterns.search(self._pattern, text, len(self._edge))
 
-    def _recurs(self, window: bytes) -> bool:
+    def _matches_in_overlap(self, window: bytes) -> bool:
         return len(window) > OVERLAP and self._find(self._clean(window[-OVERLAP:])) is not None
 
     def _length(self, window: bytes, text: str) -> int:
