@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 
 import brood
 from python_rig import Driven
-from rig import Engine, Gate, descendants, kill_descendants, named, until
+from rig import Engine, Gate, descendants, kill_descendants, leaving_no_process, named, until
 
 PR_SET_CHILD_SUBREAPER = 36
 assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
@@ -89,6 +89,15 @@ def _stray_descriptors(engine):
 @pytest.fixture
 def engine(start_engine):
     return start_engine()
+
+
+@pytest.fixture
+def unstarted(home):
+    """Leads to a state folder where no engine runs, and clients may start one."""
+    engine = Engine(home, env={"BROOD_AUTOSTART": "1"})
+    with contextlib.closing(engine), leaving_no_process():
+        yield engine
+        assert engine.cli("stop", "--force").returncode == 0
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ def run(arguments: list[str]) -> None:
         if given.background:
             limits.reset()  # it will serve every client, not only the one that started it
         inherited.original()
+        _check_limits()
         if given.check or given.replace:  # a healthy engine must not make way for a broken one
             importlib.import_module("brood_engine.main")
         if given.check:
@@ -54,6 +55,16 @@ def run(arguments: list[str]) -> None:
             log.error("cannot start: %s", refusal, extra={"file_only": True})
             state_dir.vacate()
         raise refusal from None
+
+
+def _check_limits() -> None:
+    """Below these, libuv aborts and SQLite reports a disk error, and neither names the cause."""
+    resources = inherited.original().limits.resources or {}
+    (_, descriptors), (file_size, _) = resources["nofile"], resources["fsize"]
+    if descriptors is not None and descriptors < 64:
+        raise CannotServe(f"the engine needs 64 open files, not {descriptors}; raise ulimit -n")
+    if file_size is not None and file_size < 8 << 20:
+        raise CannotServe(f"the engine needs files of 8M, not {file_size} bytes; raise ulimit -f")
 
 
 def _serve(state_dir: StateDir, ready: Callable[[], None]) -> None:

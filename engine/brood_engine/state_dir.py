@@ -32,13 +32,12 @@ HANDLED_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, MAKE_WAY)
 
 _LOCK = "engine.lock"
 _HARMLESS = {"lost+found", SOCKET, LOG, ENGINE_INFO}
-_LONGEST_PATH = 493  # SQLite takes 512 bytes, with "/journal.db-journal"
+_LONGEST_PATH = 480  # SQLite allows 512 bytes, with the longest name of the journal's files
 _REPLACE_TIMEOUT = 20.0
 _TIME_TO_SIGN = 1.0
 _ADVICE = {
     errno.ENOSPC: "free some space on its disk",
     errno.EDQUOT: "free some space on its disk",
-    errno.EFBIG: "raise ulimit -f",
     errno.EMFILE: "raise ulimit -n",
     errno.ENFILE: "close some programs",
     errno.ENOMEM: "free some memory, or raise ulimit -v",
@@ -180,9 +179,10 @@ class StateDir:
 
 def _make_folder(home: str) -> None:
     """Refuses, and changes nothing, unless the folder is new, empty or Brood's."""
-    if (length := len(os.fsencode(os.path.realpath(home)))) > _LONGEST_PATH:
+    length = len(os.fsencode(os.path.realpath(home)))
+    if length > _LONGEST_PATH and not _has_journal(home):
         raise CannotServe(
-            f"the state folder's path has {length} bytes, and SQLite allows {_LONGEST_PATH}; "
+            f"the state folder's path has {length} bytes, and at most {_LONGEST_PATH} fit; "
             "set BROOD_HOME to a shorter one"
         )
     os.makedirs(home, 0o700, exist_ok=True)

@@ -163,6 +163,8 @@ GROUPS = {
         Verb("serve", "engine:serve", "Run the engine in the foreground.",
              "brood serve --listen 127.0.0.1:7700", Operand("[FLAG…]", "flags", command=True)),
         Verb("status", "engine:status", "Describe the engine, if one runs.", "brood status"),
+        Verb("doctor", "doctor:doctor", "Check this machine and the engine, and run a test job.",
+             "brood doctor"),
         Verb("restart", "engine:restart", "Load the installed code, and keep every worker.",
              "brood restart"),
         Verb("stop", "engine:stop", "Stop the engine, unless workers are running.",
