@@ -55,5 +55,7 @@ def _environment() -> dict[str, str]:
     needed = any(f and os.path.isdir(f"{f}/{p}") for f in folders for p in ("brood", "uvloop"))
     for name in (*_FOR_PYTHON, *["PYTHONPATH"] * needed):
         if value := os.environ.get(name):
-            env[name] = ":".join(map(os.path.abspath, value.split(":")))
+            # The engine has another directory. The loader expands `$ORIGIN` itself.
+            paths = value.split(":")
+            env[name] = ":".join(p if p[:1] == "$" else os.path.abspath(p) for p in paths)
     return env
