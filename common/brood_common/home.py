@@ -54,7 +54,7 @@ class SocketAddress:
         if len(os.fsencode(self._path)) <= _LONGEST_ADDRESS:
             return self._path
         folder, name = os.path.split(self._path)
-        self._folder = os.open(folder, os.O_PATH)
+        self._folder = os.open(folder, os.O_RDONLY)
         return f"/proc/self/fd/{self._folder}/{name}"
 
     def __exit__(self, *_: object) -> None:

@@ -22,7 +22,6 @@ from brood_engine.keepers import forks
 from brood_engine.keepers.pool import Pool
 from brood_engine.log import log
 from brood_engine.rpc.service import Service
-from brood_engine.settings import CannotServe
 from brood_engine.state_dir import HANDLED_SIGNALS, JOURNAL, MAKE_WAY, StateDir
 from brood_engine.transport.server import Server
 from brood_keeper.platform import inotify
@@ -41,8 +40,6 @@ def serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]) -
 
 
 async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]) -> None:
-    if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
-        raise CannotServe("this kernel does not list a process's children (CONFIG_PROC_CHILDREN)")
     settings = state_dir.settings
     forks.reap_children()
     pool = Pool(settings.home, zygote)

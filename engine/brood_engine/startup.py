@@ -14,6 +14,7 @@ from brood_engine.settings import CannotServe
 from brood_engine.state_dir import HANDLED_SIGNALS, AlreadyRunning, StateDir, cannot_use
 from brood_keeper.platform import limits
 from brood_keeper.platform.linux import ProcessTitle
+from brood_keeper.platform.probe import probe
 
 
 def run(arguments: list[str]) -> None:
@@ -36,6 +37,8 @@ def run(arguments: list[str]) -> None:
         _check_limits()
         if given.check or given.replace:  # a healthy engine must not make way for a broken one
             importlib.import_module("brood_engine.main")
+        if problem := probe().problem:
+            raise CannotServe(problem)
         if given.check:
             return
         state_dir = StateDir(given)
@@ -73,7 +76,7 @@ def _serve(state_dir: StateDir, ready: Callable[[], None]) -> None:
     gc.disable()  # `serve` enables it, once the modules are in
     from brood_engine.keepers.forks import Forks
 
-    zygote = Forks("zygote", state_dir.home, state_dir.descriptor_limit)
+    zygote = Forks("zygote", state_dir.descriptor_limit)
     zygote.start_ahead()
     from brood_engine.main import serve
 

@@ -1,5 +1,5 @@
-"""Processes: the keepers, their zygote, and the engine's end of the line to them.
+"""What runs in the zygote, the keepers and the detacher.
 
-`zygote` and all that it imports run under `python -I -S`, and every page that a keeper writes to
-is paid for once per live worker. Those modules import little, and only the standard library.
+These run under `python -S`, and every page that a keeper writes to is paid for once per live
+worker. So this package imports little, and only the standard library.
 """

@@ -5,91 +5,80 @@ from __future__ import annotations
 import errno
 import os
 
-from brood_keeper.platform.linux import parse_environ, signal
+from brood_keeper.platform import limits, linux
+from brood_keeper.platform.spawn import Strings, spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from brood_keeper.contract import CommandSpec
+    from brood_keeper.platform.spawn import Redirect
 
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
-# They are at their defaults already, but libc asks about each one that it is not told to reset.
-_SIGNALS = tuple(signal.valid_signals())
+_PAYLOAD = 3
 
-_last_environ: tuple[tuple[bytes, ...], dict[bytes, bytes]] = ((), {})
+_last_environment: tuple[object, Strings, bytes] = (None, Strings(()), b"")
 
 
 class CannotStart(Exception):
     """Its arguments are the status and the message."""
 
 
-class Command:
-    """From its making until `leave`, this process has the command's directory and umask."""
+def start(spec: CommandSpec, redirects: list[Redirect]) -> int:
+    """The pid of the command, which leads a new session. Raises CannotStart.
 
-    __slots__ = ("_actions", "_argv", "_env", "_program")
-
-    def __init__(self, spec: CommandSpec, file_actions: list[tuple[Any, ...]]) -> None:
-        """Raises CannotStart."""
-        self._argv, self._actions, cwd = spec["argv"], file_actions, spec["cwd"]
+    This process is left with the command's directory and umask. If one of the command's paths is
+    on a mount that hangs, so does this, and the engine kills the keeper to cancel the worker.
+    """
+    argv, own_limits = spec["argv"], spec["limits"]
+    try:
+        os.chdir(spec["cwd"])
+    except OSError as error:
+        message = f"cannot enter the directory {_shown(spec['cwd'])}: {error.strerror}"
+        raise CannotStart(126, message) from None
+    os.umask(spec["umask"])
+    inherited, path = _environment(spec)
+    environ = inherited, Strings([b"%b=%b" % entry for entry in spec["variables"].items()])
+    program = spec["program"] or _find(argv[0], path)
+    before_exec = None if own_limits is None else lambda: limits.apply(own_limits)
+    try:
         try:
-            os.chdir(cwd)
+            return spawn(program, argv, environ, redirects, before_exec)
         except OSError as error:
-            message = f"cannot enter the directory {_shown(cwd)}: {error.strerror}"
-            raise CannotStart(126, message) from None
-        self._env = env = {**_environment(spec), **spec["variables"]}
-        os.umask(spec["umask"])
-        self._program = spec["program"] or _find(self._argv[0], env.get(b"PATH", DEFAULT_PATH))
-
-    def start(self) -> int:
-        """The pid of the command, which leads a new session. Raises CannotStart."""
-        program, argv = self._program, self._argv
-        try:
-            try:
-                return _spawn(program, argv, self._env, self._actions)
-            except OSError as error:
-                if error.errno != errno.ENOEXEC or not _is_text(program):
-                    raise
-                return _spawn(b"/bin/sh", [b"sh", program, *argv[1:]], self._env, self._actions)
-        except OSError as error:
-            status = 127 if error.errno == errno.ENOENT else 126
-            raise CannotStart(status, f"{_shown(argv[0])}: {error.strerror}") from None
+            if error.errno != errno.ENOEXEC or not _is_text(program):
+                raise
+            return spawn(b"/bin/sh", [b"sh", program, *argv[1:]], environ, redirects, before_exec)
+    except OSError as error:
+        status = 127 if error.errno == errno.ENOENT else 126
+        raise CannotStart(status, f"{_shown(argv[0])}: {error.strerror}") from None
 
 
-def leave() -> None:
-    os.umask(0o077)
-    os.chdir("/")  # so that a keeper holds no mount busy
-
-
-def hand_over(payload: bytes, file_actions: list[tuple[Any, ...]]) -> int:
+def attach_payload(payload: bytes, redirects: list[Redirect]) -> int:
     """A file in memory that holds `payload`, and that the command gets as descriptor 3."""
-    file = os.memfd_create("payload")
+    file = linux.memory_file()
     os.pwrite(file, payload, 0)
-    file_actions.append((os.POSIX_SPAWN_DUP2, file, 3))
+    # Before glibc 2.29, copying a descriptor onto itself leaves it to be closed at exec.
+    os.set_inheritable(file, file == _PAYLOAD)
+    redirects.append((_PAYLOAD, file))
     return file
 
 
-def _spawn(
-    program: bytes, argv: list[bytes], env: dict[bytes, bytes], actions: list[tuple[Any, ...]]
-) -> int:
-    return os.posix_spawn(
-        program, argv, env, file_actions=actions, setsid=True, setsigmask=(), setsigdef=_SIGNALS
-    )
+def _environment(spec: CommandSpec) -> tuple[Strings, bytes]:
+    """What the command inherits, and its PATH. Call it in the command's directory.
 
-
-def _environment(spec: CommandSpec) -> dict[bytes, bytes]:
-    """With a true PWD, and a PATH on which `brood` is found. Call it in the command's directory."""
-    global _last_environ
-    key = spec["environ"], spec["cwd"]
-    if key != _last_environ[0]:
-        env = parse_environ(spec["environ"])
+    PWD is made true, and `brood` is made to be found on PATH.
+    """
+    global _last_environment
+    key = spec["environ"], spec["cwd"], *spec["variables"]
+    if key != _last_environment[0]:
+        env = linux.parse_environ(spec["environ"])
         if env.get(b"PWD", spec["cwd"]) != spec["cwd"] and not _is_here(env[b"PWD"]):
             env[b"PWD"] = os.path.normpath(spec["cwd"])
         path = env.get(b"PATH", DEFAULT_PATH)
         if not any(f[:1] == b"/" and os.access(f + b"/brood", os.X_OK) for f in path.split(b":")):
-            env[b"PATH"] = path + b":" + spec["bin"]
-        _last_environ = key, env
-    return _last_environ[1]
+            env[b"PATH"] = path = path + b":" + spec["bin"]
+        entries = [b"%b=%b" % entry for entry in env.items() if entry[0] not in spec["variables"]]
+        _last_environment = key, Strings(entries), path
+    return _last_environment[1:]
 
 
 def _is_here(path: bytes) -> bool:

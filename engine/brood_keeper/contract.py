@@ -42,14 +42,14 @@ if TYPE_CHECKING:
         bin: bytes
         """A folder that is added to PATH if `brood` is not found there."""
         umask: int
+        limits: dict[str, Any] | None
+        """A `ProcessLimits`, or None to inherit the keeper's, which is faster."""
 
     class Spec(TypedDict):
         """How to run a worker."""
 
         worker: int
         command: CommandSpec
-        folder: str
-        """For its output."""
         stream_limit: int
         report_bytes: int
         """The keeper reports each time that it has stored this many more bytes."""
@@ -115,7 +115,7 @@ else:
     Message = Request = Response = StreamState = tuple
     Stream = Cause = str
 
-# Folders inside the state folder.
+# Folders inside the state folder, which is the working directory of the engine and its keepers.
 KEEPERS = "keepers"
 OUTPUT = "output"
 

@@ -1,4 +1,4 @@
-"""The other end of `forks`: what the zygote and the detacher do first, and how they are asked."""
+"""How the zygote and the detacher start, and take requests from `brood_engine.keepers.forks`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import resource
 import sys
 
-from brood_keeper.platform.linux import signal
+from brood_keeper.platform.linux import open_descriptors, signal
 
 
 def take(descriptor_limit: int) -> _socket.socket:
@@ -28,11 +28,10 @@ def _start_clean(descriptor_limit: int, keep: int) -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
         signal.signal(number, signal.SIG_DFL)
-    for name in os.listdir("/proc/self/fd"):
-        if 2 < int(name) != keep:
-            os.closerange(int(name), int(name) + 1)
+    for descriptor in open_descriptors():
+        if 2 < descriptor != keep:
+            os.closerange(descriptor, descriptor + 1)
     os.close(0)
     os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(descriptor_limit, hard), hard))
-    os.chdir("/")

@@ -13,30 +13,36 @@ from brood_keeper import command, control
 from brood_keeper.platform import linux
 from brood_keeper.platform.linux import signal
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from brood_keeper.platform.spawn import Redirect
 
-def main(descriptor_limit: int, home: str) -> None:
+
+def main(descriptor_limit: int) -> None:
     engine = control.take(descriptor_limit)
+    os.chdir("/")
     linux.ProcessTitle(b"brood-detacher").take()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the kernel reaps the forks
     while (request := control.receive(engine))[0]:
-        for line in request[1]:
+        for connection in request[1]:
             if not linux.fork():
                 try:
                     engine.close()
-                    _detach(line.fileno())
+                    _detach(connection.fileno())
                 finally:
                     os._exit(0)
-            line.close()
+            connection.close()
 
 
-def _detach(line: int) -> None:
-    with open(line, "rb", closefd=False) as file:
+def _detach(connection: int) -> None:
+    with open(connection, "rb", closefd=False) as file:
         spec = marshal.loads(file.read())
-    actions = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
+    redirects: list[Redirect] = [(1, (os.devnull, os.O_WRONLY)), (2, 1)]
+    answer: int | str
     if spec["payload"] is not None:
-        command.hand_over(spec["payload"], actions)
+        command.attach_payload(spec["payload"], redirects)
     try:
-        answer = command.Command(spec, actions).start()
+        answer = command.start(spec, redirects)
     except command.CannotStart as error:
         answer = error.args[1]
-    os.write(line, marshal.dumps(answer))
+    os.write(connection, marshal.dumps(answer))

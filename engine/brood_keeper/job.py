@@ -3,8 +3,8 @@
 The keeper is a subreaper, so `wait4` failing with ECHILD means exactly that the tree is dead. While
 it is not, the command's exit leads to one of three ends:
 
-- Something still holds a stream. It is part of the body: waited for after success, and stopped
-  after failure, once it has had a moment to flush.
+- Something still holds a stream. It is part of the body: waited for after success. After failure
+  it is waited for while it writes or computes, up to a bound, and is then stopped as `cut_off`.
 - The streams are closed. What is alive a moment later was meant to stay, and is reported as `left`.
 - The tree was told to stop. The body ends when all is dead, or when SIGKILL has plainly failed.
 """
@@ -16,21 +16,22 @@ import select
 import time
 
 from brood_keeper import command
-from brood_keeper.platform import tree
+from brood_keeper.platform import terminal, tree
 from brood_keeper.platform.linux import signal
 from brood_keeper.streams import Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from brood_keeper.contract import Cause, Message, ReportFields, Spec
+    from brood_keeper.channel import Channel
+    from brood_keeper.contract import Cause, ReportFields, Spec, Stream
 
 NEVER = float("inf")
 
-_FLUSH = 0.25
+_IDLE = 0.25  # after a failure, how long the holders of a stream may do nothing
+_LONGEST_FLUSH = 10.0
 _MEANT_TO_STAY = 0.05
 _GIVE_UP = 5.0
+_RECOUNT = 0.25
 _BRIEF = 0.02  # a worker that ends sooner costs one message, and no file for a little output
 _FASTEST_GROWTH = 4 << 30  # bytes a second; sets how often a memory limit is checked
 _LARGEST_REPLY = 17 << 20
@@ -38,14 +39,14 @@ _MOST_NAMED = 256
 
 
 class Job:
-    def __init__(self, spec: Spec, poller: select.poll, send: Callable[[Message], None]) -> None:
+    def __init__(self, spec: Spec, poller: select.poll, engine: Channel) -> None:
         self.report: ReportFields = {"worker": spec["worker"]}
-        self.streams = Streams(spec, poller, send)
+        self.streams = Streams(spec, poller, engine.send)
         self.alive = False
         """Whether any process of the tree is."""
         self.wake = NEVER
         """When `advance` is next due, if nothing happens before."""
-        self._send = send
+        self._engine = engine
         self._grace: float = spec["grace"]
         self._memory: int | None = spec["memory"]
         self._deadline: float = spec["deadline"] or NEVER
@@ -54,34 +55,39 @@ class Job:
         self._payload = -1
         self._payload_size = 0
         self._cpu, self._max_rss = 0.0, 0
-        self._exited = self._closed = self._kill = self._weigh = self._brief = NEVER
-        self._unreported = self._notify = False
-        self._news: bool = spec["announce"]
+        self._exited = self._closed = NEVER
+        self._kill_at = self._measure_at = self._report_at = self._recount_at = NEVER
+        self._idle_at = NEVER
+        self._activity: object = None
+        """What the processes had done when `_idle_at` was set."""
+        self._unmeasured = False
+        self._report_bytes, self._unreported = spec["report_bytes"], 0
+        self._notify = False
+        self._must_report: bool = spec["announce"]
 
     def start(self, spec: Spec) -> None:
         try:
-            actions = self.streams.open(spec)
+            redirects = self.streams.open(spec)
             if (payload := spec["command"]["payload"]) is not None:
-                self._payload = command.hand_over(payload, actions)
+                self._payload = command.attach_payload(payload, redirects)
                 self._payload_size = len(payload)
-            self._leader = self.report["pid"] = command.Command(spec["command"], actions).start()
+            self._leader = self.report["pid"] = command.start(spec["command"], redirects)
         except command.CannotStart as error:
             self.report["unstartable"] = error.args
         except OSError as error:
             self.report["unstartable"] = (126, f"cannot open its streams: {error.strerror}")
-        command.leave()
-        self.streams.handed_over()
+        self.streams.close_command_input()
         self.alive = self._leader > 0
         now = self.report["spoke"] = time.monotonic()
-        self._brief = NEVER if self._news else now + _BRIEF
+        self._report_at = NEVER if self._must_report else now + _BRIEF
         if self._memory:
-            self._weigh = now
+            self._measure_at = now
 
     def on_output(self, source: int, events: int) -> None:
         if not events & select.POLLIN:
             self.streams.end(source)
-        elif self.streams.pull(source):
-            self._spoke()
+        else:
+            self._wrote(self.streams.pull(source))
 
     def reap(self) -> None:
         while self.alive:
@@ -94,36 +100,41 @@ class Job:
                 return
             self._cpu += usage.ru_utime + usage.ru_stime
             self._max_rss = max(self._max_rss, usage.ru_maxrss * 1024)
+            if self._unmeasured and self._max_rss > (self._memory or NEVER):
+                self.stop(0, "out_of_memory")  # the peak of a hidden process is known only now
             if pid == self._leader:
                 self._command_exited(os.waitstatus_to_exitcode(status))
             elif "left" in self.report:
-                self._news = True
+                self._must_report = True
 
     def stop(self, grace: float, cause: Cause = "stopped") -> None:
-        if self._kill != NEVER or not self.alive:
+        if self._kill_at != NEVER or not self.alive:
             return
         if not self.report.get("status") and "ended" not in self.report:
             self.report["cause"] = cause
             self._failed()
-        self._kill = time.monotonic() + grace
+        self._kill_at = time.monotonic() + grace
         groups = self._groups()
         tree.signal_groups(groups, signal.SIGTERM, signal.SIGCONT)
         # A process that changed its group during the first walk would wait out the grace.
         tree.signal_groups(self._groups() - groups, signal.SIGTERM, signal.SIGCONT)
 
     def send_signal(self, number: int) -> None:
-        if self.streams.terminal >= 0 and (group := os.tcgetpgrp(self.streams.terminal)) > 0:
-            tree.signal_groups({group}, number)
-        else:
+        master = self.streams.terminal
+        if master < 0 or not terminal.signal_foreground(master, number):
             tree.signal_groups({self._leader} if self._leader else self._groups(), number)
 
     def notify(self) -> None:
         self._notify = True
 
+    def lower_limit(self, stream: Stream, limit: int) -> None:
+        if "ended" not in self.report:  # from then on the files are the engine's
+            (self.streams.stdout if stream == "stdout" else self.streams.stderr).lower_limit(limit)
+        self._must_report = True
+
     def look(self) -> None:
-        if self.streams.drain():
-            self._spoke()
-        self._send(("report", self.snapshot()))
+        self._wrote(self.streams.drain())
+        self._engine.send(("report", self.snapshot()))
 
     def snapshot(self) -> ReportFields:
         report = self.report
@@ -132,36 +143,47 @@ class Job:
         if "ended" in report:
             report["left"] = self._name_processes() if self.alive else []
             report["alive"] = self.alive
+            # No signal tells of the death of a process that is not our own child.
+            has_several = len(report["left"]) > 1
+            self._recount_at = time.monotonic() + _RECOUNT if has_several else NEVER
         elif "status" in report:
             report["lingering"] = self._name_processes()
-        self._unreported = self._notify = self._news = False
+        self._unreported, self._notify, self._must_report = 0, False, False
         return report
 
     def advance(self) -> None:
         """Do whatever has fallen due, and tell the engine if it needs to know."""
         now = time.monotonic()
         self.wake = NEVER
-        if self.alive and self._kill == NEVER and "ended" not in self.report:
+        if self.alive and self._kill_at == NEVER and "ended" not in self.report:
             self._watch(now)
-        if self.alive and self._due(self._kill, now):
+        if self.alive and self._due(self._kill_at, now):
             tree.signal_groups(self._groups(), signal.SIGKILL)
-            if "stuck" not in self.report and now < self._kill + _GIVE_UP:
+            if "stuck" not in self.report and now < self._kill_at + _GIVE_UP:
                 self.wake = now + _BRIEF
             elif "stuck" not in self.report:
-                self.report["stuck"] = self._news = True
+                self.report["stuck"] = self._must_report = True
                 self._end_body(now)
         if not self.alive:
-            self._news = self._news or self.report.get("alive", True)
+            self._must_report = self._must_report or self.report.get("alive", True)
             self._end_body(now)
-        elif self._due(self._brief, now):
-            self._brief = NEVER
+        elif self._due(self._report_at, now):
+            self._report_at = NEVER
             self.streams.stdout.spill()
             self.streams.stderr.spill()
-            self._news = True
-        if self._news or (self._notify and self._unreported):
-            self._send(("report", self.snapshot()))
-            if "ended" in self.report:  # after the report, which somebody is waiting for
-                self._close()
+            self._must_report = True
+        if now >= self._recount_at:
+            self._recount_at = now + _RECOUNT
+            self._must_report |= self._name_processes() != self.report["left"]
+        is_due = self._must_report or self._unreported >= (
+            1 if self._notify else self._report_bytes
+        )
+        # While the engine is not reading, one later report stands for all that would pile up.
+        if is_due and not self._engine.unsent:
+            self._engine.send(("report", self.snapshot()))
+        self.wake = min(self.wake, self._recount_at)
+        if "ended" in self.report:  # after the report, which somebody is waiting for
+            self._close()
 
     def _close(self) -> None:
         self.streams.close()
@@ -173,9 +195,8 @@ class Job:
         """The rules for a body that runs and has not been told to stop."""
         if self._due(self._deadline, now):
             self.stop(self._grace, "timed_out")
-        elif self._due(self._weigh, now) and self._is_too_large(now):
+        elif self._due(self._measure_at, now) and self._is_too_large(now):
             self.stop(0, "out_of_memory")
-            self._kill = now
         elif self._leader:
             return
         elif self.streams.terminal >= 0:
@@ -186,9 +207,23 @@ class Job:
             if self._due(self._closed + _MEANT_TO_STAY, now):
                 self._end_body(now)
         else:
-            self.streams.let_go()
-            if self.report["status"] and self._due(self._exited + _FLUSH, now):
+            self.streams.close_command_outputs()
+            if self.report["status"] and self._has_flushed(now):
+                self.report["cut_off"] = self._name_processes()
                 self.stop(self._grace)
+
+    def _has_flushed(self, now: float) -> bool:
+        """Whether the tree of a command that has failed is idle, or has had its time."""
+        if self._due(self._exited + _LONGEST_FLUSH, now):
+            return True
+        if self._idle_at != NEVER and not self._due(self._idle_at, now):
+            return False
+        members = tree.descendants(os.getpid())
+        activity = self.report["spoke"], [(process.pid, process.cpu) for process in members]
+        if activity == self._activity and not any(p.runnable or p.hidden for p in members):
+            return True
+        self._activity, self._idle_at = activity, now + _IDLE
+        return self._due(self._idle_at, now)
 
     def _due(self, when: float, now: float) -> bool:
         if now < when < self.wake:
@@ -197,20 +232,23 @@ class Job:
 
     def _is_too_large(self, now: float) -> bool:
         members = tree.descendants(os.getpid())
-        limit, used = self._memory or 0, sum(process.rss for process in members)
+        limit, used = self._memory or 0, sum(process.rss or 0 for process in members)
+        self._unmeasured |= any(process.hidden for process in members)
         if used > limit:  # the cheap sum counts a shared page once for each process
-            used = tree.proportional_memory(members)
+            used = sum(map(tree.proportional_memory, members))
         cost = time.monotonic() - now
-        self._weigh = now + max(0.01, 5 * cost, min(0.25, (limit - used) / _FASTEST_GROWTH))
-        self._due(self._weigh, now)
+        self._measure_at = now + max(0.01, 5 * cost, min(0.25, (limit - used) / _FASTEST_GROWTH))
+        self._due(self._measure_at, now)
         return used > limit
 
-    def _spoke(self) -> None:
+    def _wrote(self, count: int) -> None:
+        if not count:
+            return
         now = self.report["spoke"] = time.monotonic()
-        self._unreported = True
+        self._unreported += count
         # Reporting now and then keeps the engine's count of the disk true.
-        if self._brief == NEVER:
-            self._brief = now + (_BRIEF if self._holds_output() else 1.0)
+        if self._report_at == NEVER:
+            self._report_at = now + (_BRIEF if self._holds_output() else 1.0)
 
     def _holds_output(self) -> bool:
         return bool(self.streams.stdout.inline or self.streams.stderr.inline)
@@ -228,7 +266,7 @@ class Job:
     def _failed(self) -> None:
         """The ending is known before the body is over, and its children need not wait for that."""
         self.report.setdefault("failed", time.monotonic())
-        self._news = self._news or self.report.get("cause") != "stopped"
+        self._must_report = self._must_report or self.report.get("cause") != "stopped"
 
     def _hang_up(self) -> None:
         self.streams.finish()
@@ -243,8 +281,8 @@ class Job:
         self.streams.finish()
         self.report.pop("lingering", None)
         self.report["ended"], self.report["usage"] = now, (self._cpu, self._max_rss)
-        self._brief = NEVER
-        self._news = True
+        self._report_at = NEVER
+        self._must_report = True
 
     def _groups(self) -> set[int]:
         groups = {process.group for process in tree.descendants(os.getpid())}

@@ -8,30 +8,28 @@ import select
 import time
 
 from brood_keeper import contract, streams
+from brood_keeper.channel import Channel
 from brood_keeper.job import NEVER, Job
-from brood_keeper.platform import tree
+from brood_keeper.platform import linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
-    from brood_keeper.contract import Message, Spec
+    from brood_keeper.contract import Request, Response, Spec
 
 _LONGEST_SLEEP = 86400.0
-_OWN_OOM_SCORE = tree.read_proc(os.getpid(), "oom_score_adj")
-_WORKER_OOM_SCORE = b"%d" % min(1000, max(int(_OWN_OOM_SCORE), 0) + 500)
 
 
 class Keeper:
-    def __init__(self, path: str, listener: _socket.socket, child_signals: int) -> None:
-        self._path, self._listener, self._child_signals = path, listener, child_signals
+    def __init__(self, path: str, listener: _socket.socket, state_dir: int) -> None:
+        """`state_dir` is the open working directory, to which `path` is relative."""
+        self._path, self._listener, self._state_dir = path, listener, state_dir
         self._poller = select.poll()
-        self._engine = -1
-        self._received = bytearray()
+        self._engine = Channel(self._poller)
         self._job: Job | None = None
         self._retired = False
-        self._oom_score = os.open("/proc/self/oom_score_adj", os.O_WRONLY)
-        self._poller.register(child_signals, select.POLLIN)
+        self._oom_score = linux.OomScore()
+        self._child_signals = linux.child_signals()
+        self._poller.register(self._child_signals, select.POLLIN)
         self._poller.register(listener.fileno(), select.POLLIN)
         os.rename(path + contract.UNBORN, path + contract.LISTENING)
 
@@ -42,8 +40,9 @@ class Keeper:
                 streams.prepare_pipes()
 
     def close(self) -> None:
-        os.close(self._engine)
-        os.close(self._oom_score)
+        self._engine.close()
+        self._oom_score.close()
+        os.close(self._child_signals)
         self._listener.close()
 
     @property
@@ -51,7 +50,7 @@ class Keeper:
         return self._job is not None and self._job.alive
 
     def turn(self) -> None:
-        job = self._job
+        job, engine = self._job, self._engine
         timeout = None
         if job and job.wake != NEVER:
             timeout = min(max(job.wake - time.monotonic(), 0), _LONGEST_SLEEP) * 1000
@@ -65,90 +64,73 @@ class Keeper:
                 job.on_output(descriptor, events)
             elif job and descriptor == job.streams.input:
                 job.streams.push()
-            elif descriptor == self._engine or descriptor == self._listener.fileno():
+            elif descriptor == engine.socket or descriptor == self._listener.fileno():
                 called = True
         # Last, since a message can close or open descriptors that the poll above has named.
-        if called and self._engine >= 0:
-            self._receive()
+        if called and engine.socket >= 0:
+            self._serve()
         elif called:
             self._accept()
         if job := self._job:
             job.advance()
-        if self._engine < 0 and not self.is_busy:
-            self._retired = self._leave_record()
+        if engine.socket < 0 and not self.is_busy:
+            self._retired = self._write_record()
 
     def _accept(self) -> None:
         # Not listening meanwhile means that a new engine is greeted only after all that the old
         # one sent has been done.
-        self._engine, _ = self._listener._accept()  # type: ignore[attr-defined]
         self._poller.unregister(self._listener.fileno())
-        self._poller.register(self._engine, select.POLLIN)
-        self._send(self._hello())
+        self._engine.open(self._listener._accept()[0])  # type: ignore[attr-defined]
+        self._engine.send(self._hello())
 
-    def _receive(self) -> None:
-        try:
-            data = os.read(self._engine, 65536)
-        except ConnectionError:
-            data = b""
-        self._received += data
-        for message in contract.unpack(self._received):
-            self._obey(*message)
-        if not data:
-            self._poller.unregister(self._engine)
+    def _serve(self) -> None:
+        if self._engine.unsent:
+            self._engine.flush()
+        for request in self._engine.receive():
+            self._obey(request)
+        if self._engine.socket < 0:
             self._poller.register(self._listener, select.POLLIN)
-            os.close(self._engine)
-            self._engine = -1
-            self._received.clear()
 
-    def _obey(self, verb: str, *arguments: Any) -> None:
+    def _obey(self, request: Request) -> None:
         job = self._job
-        if verb == "start":
-            self._start(*arguments)
-        elif verb == "retire":
+        if request[0] == "start":
+            self._start(request[1])
+        elif request[0] == "retire":
             self._retired = True
         elif job is None:
             return
-        elif verb == "stop":
-            job.stop(*arguments)
-        elif verb == "notify":
+        elif request[0] == "stop":
+            job.stop(request[1])
+        elif request[0] == "notify":
             job.notify()
-        elif verb == "write":
-            job.streams.write(*arguments)
+        elif request[0] == "limit":
+            job.lower_limit(request[1], request[2])
+        elif request[0] == "write":
+            job.streams.write(request[1], request[2], request[3])
             job.notify()  # an answer is likely, and whoever wrote is about to read it
         else:
-            if verb == "look":
+            if request[0] == "look":
                 job.look()
-            elif verb == "signal":
-                job.send_signal(arguments[1])
-            elif verb == "resize" and job.streams.terminal >= 0:
-                job.streams.resize(*arguments[1:])
-            self._send(("reply", arguments[0], None))
+            elif request[0] == "signal":
+                job.send_signal(request[2])
+            elif request[0] == "resize" and job.streams.terminal >= 0:
+                job.streams.resize(request[2], request[3])
+            self._engine.send(("reply", request[1], None))
 
     def _start(self, spec: Spec) -> None:
-        self._job = Job(spec, self._poller, self._send)
+        self._job = Job(spec, self._poller, self._engine)
         # The command inherits the score, so under memory pressure the kernel picks it before us.
-        self._set_oom_score(_WORKER_OOM_SCORE)
+        self._oom_score.set(self._oom_score.for_workers)
         self._job.start(spec)
-        self._set_oom_score(_OWN_OOM_SCORE)
+        self._oom_score.set(self._oom_score.usual)
+        os.umask(0o077)
+        os.fchdir(self._state_dir)
 
-    def _set_oom_score(self, score: bytes) -> None:
-        try:
-            os.write(self._oom_score, score)
-        except PermissionError:
-            pass  # some sandboxes forbid it, and the worker should run all the same
+    def _hello(self) -> Response:
+        return ("hello", contract.VERSION, os.getpid(), self._job.snapshot() if self._job else None)
 
-    def _send(self, message: Message) -> None:
-        if self._engine >= 0:
-            try:
-                os.write(self._engine, contract.pack(message))
-            except ConnectionError:
-                pass  # the next engine gets the whole state in the greeting
-
-    def _hello(self) -> Message:
-        return ("hello", contract.VERSION, os.getpid(), self._job and self._job.snapshot())
-
-    def _leave_record(self) -> bool:
-        """Write down the ending for the next engine. False if it must be told in person."""
+    def _write_record(self) -> bool:
+        """Save the ending for the next engine. False if that fails, and the keeper must stay."""
         draft = self._path + contract.DRAFT
         try:
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:

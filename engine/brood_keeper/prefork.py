@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from brood_keeper.keeper import Keeper
 
-_REHEARSALS = 10  # the interpreter rewrites a function once it has been called eight times
+_WARM_UPS = 10  # the interpreter rewrites a function once it has been called eight times
 _POOL = 16384
 _LARGEST_POOLED = 512
 _MOST_FILLERS = 20_000
@@ -35,8 +35,8 @@ _SPEC = contract.Spec(
         variables={},
         bin=b"/bin",
         umask=0o077,
+        limits=None,
     ),
-    folder=os.devnull,
     stream_limit=1 << 20,
     report_bytes=1 << 20,
     merge=False,
@@ -51,15 +51,13 @@ _SPEC = contract.Spec(
 _fillers: list[object] = [None] * _MOST_FILLERS
 
 
-def rehearse(path: str, new_keeper: Callable[[bytes, _socket.socket], Keeper]) -> None:
+def warm_up(path: str, new_keeper: Callable[[bytes, _socket.socket], Keeper]) -> None:
     """Be a keeper a few times, at `path`. The caller must have no children."""
-    for _ in range(_REHEARSALS):
+    for _ in range(_WARM_UPS):
         listener, engine = _socket.socket(_socket.AF_UNIX), _socket.socket(_socket.AF_UNIX)
-        folder, name = os.path.split(path + contract.UNBORN)
-        os.chdir(folder)  # the whole path may be too long for an address
-        listener.bind(name)
+        listener.bind(path + contract.UNBORN)
         listener.listen()
-        engine.connect(name)
+        engine.connect(path + contract.UNBORN)
         engine.send(contract.pack(("start", _SPEC)) + contract.pack(("retire",)))
         keeper = new_keeper(os.fsencode(path), listener)
         os.unlink(path + contract.LISTENING)

@@ -2,6 +2,9 @@
 
 A stream's state is its size, its first bytes if they are in memory, and its segments as (start,
 length). What these do not cover was dropped: by the limit on a stream, or by a full disk.
+
+A little stream is always reported from memory. Its file only guards against the loss of the keeper,
+so no reader depends on it, and it can be removed when the stream ends.
 """
 
 from __future__ import annotations
@@ -9,12 +12,13 @@ from __future__ import annotations
 import os
 import time
 
-from brood_keeper.contract import segment_path
+from brood_keeper.contract import StreamState, segment_path
 
 LITTLE = 4096
 HEAD = 16 << 20
 BULK = 1 << 20
 
+_COPY = 64 << 10
 _LARGEST_SEGMENT = 64 << 20
 _HEADROOM = 64 << 20  # output leaves this much of the disk (at most a twentieth) to the journal
 _FULL_DISK_PAUSE = 0.1
@@ -25,6 +29,7 @@ class Spool:
         "_file",
         "_folder",
         "_limit",
+        "_little",
         "_resume",
         "_stored",
         "_stream",
@@ -38,11 +43,15 @@ class Spool:
         self._file = -1
         self._stored = 0
         self._resume = 0.0
+        self._little = b""
+        """All of the stream, while it is no larger than LITTLE."""
         self.size = 0
         self.inline = b""
         self.segments: list[tuple[int, int]] = []
 
-    def state(self) -> tuple[int, bytes, list[tuple[int, int]]]:
+    def state(self) -> StreamState:
+        if len(self._little) == self.size:
+            return self.size, self._little, []
         return self.size, self.inline, self.segments
 
     def pull(self, source: int, is_pipe: bool) -> int:
@@ -67,6 +76,8 @@ class Spool:
         return len(data)
 
     def append(self, data: bytes) -> None:
+        is_little = len(self._little) == self.size and self.size + len(data) <= LITTLE
+        self._little = self._little + data if is_little else b""
         if len(self.inline) == self.size and self.size + len(data) <= LITTLE:
             self.inline += data
         elif data:
@@ -87,7 +98,35 @@ class Spool:
         self.segments.append((start, length))
 
     def lower_limit(self, limit: int) -> None:
-        self._limit = min(limit, self._limit)
+        """Keep the head and the tail that a stream with this limit has, and drop the rest now."""
+        if (limit := max(limit, 2 * LITTLE)) >= self._limit:
+            return
+        self.close()
+        self._limit, old = limit, self.segments
+        head = self._head()
+        tail = max(head, self.size - (limit - head))
+        self.segments = [(s, min(length, head - s)) for s, length in old if s < head]
+        self._stored = sum(length for _, length in self.segments)
+        for start, length in old:
+            # Segments are later dropped whole, so a large one would take most of the tail with it.
+            if start >= tail and length <= (limit - head) // 4:
+                self.close()
+                self.segments.append((start, length))
+                self._stored += length
+            else:
+                self._split(start, start + length, head, tail)
+
+    def finish(self) -> None:
+        """Nothing more will be written."""
+        self.close()
+        if self.segments and len(self._little) == self.size:
+            self.inline = self._little
+            while self.segments:
+                self._drop(-1)
+            try:
+                os.rmdir(self._folder)
+            except OSError:
+                pass  # the other stream has files
 
     def close(self) -> None:
         if self._file >= 0:
@@ -95,6 +134,20 @@ class Spool:
             self._file = -1
             if not self.segments[-1][1]:
                 self._drop(-1)
+
+    def _split(self, start: int, end: int, head: int, tail: int) -> None:
+        """Leave a segment's file with what is before `head`; store what is after `tail` afresh."""
+        path = segment_path(self._folder, self._stream, start)
+        try:
+            with open(path, "r+b", buffering=0) as file:
+                if start >= head:
+                    os.unlink(path)
+                for offset in range(max(start, tail), end, _COPY):
+                    self._store(offset, os.pread(file.fileno(), _COPY, offset - start))
+                if start < head < end:
+                    file.truncate(head - start)
+        except OSError:
+            pass  # what was not stored again is a gap
 
     def _store(self, offset: int, data: bytes) -> bool:
         if time.monotonic() < self._resume:

@@ -7,14 +7,15 @@ import os
 import select
 import termios
 
+from brood_keeper.contract import OUTPUT
 from brood_keeper.spool import BULK, Spool
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
-    from brood_keeper.contract import Message, Spec
+    from brood_keeper.contract import Response, Spec
+    from brood_keeper.platform.spawn import Redirect
 
 _MOST_WAITING_INPUT = 32 << 20
 _END_OF_INPUT = b"\x04"
@@ -38,9 +39,10 @@ def _new_pipe() -> tuple[int, int]:
 
 
 class Streams:
-    def __init__(self, spec: Spec, poller: select.poll, send: Callable[[Message], None]) -> None:
-        self.stdout = Spool(spec["folder"], "stdout", spec["stream_limit"])
-        self.stderr = Spool(spec["folder"], "stderr", spec["stream_limit"])
+    def __init__(self, spec: Spec, poller: select.poll, send: Callable[[Response], None]) -> None:
+        folder = f"{OUTPUT}/{spec['worker']}"
+        self.stdout = Spool(folder, "stdout", spec["stream_limit"])
+        self.stderr = Spool(folder, "stderr", spec["stream_limit"])
         self.sources: dict[int, Spool] = {}
         """The descriptors that have not reached their end."""
         self.terminal = -1
@@ -51,8 +53,8 @@ class Streams:
         self._in_line = False
         self._writes: list[tuple[int, memoryview, bool, int]] = []
 
-    def open(self, spec: Spec) -> list[tuple[Any, ...]]:
-        """The file actions that give the command its descriptors 0 to 2."""
+    def open(self, spec: Spec) -> list[Redirect]:
+        """What gives the command its descriptors 0 to 2."""
         if spec["pty"]:
             self.terminal, far_end = os.openpty()
             self._theirs.append(far_end)
@@ -61,22 +63,21 @@ class Streams:
             self.input = os.dup(self.terminal)
             self.resize(*spec["pty"])
             # Opening it by name, as a session leader, makes it the controlling terminal.
-            opening = (os.POSIX_SPAWN_OPEN, 0, os.ttyname(far_end), os.O_RDWR, 0)
-            return [opening, (os.POSIX_SPAWN_DUP2, 0, 1), (os.POSIX_SPAWN_DUP2, 0, 2)]
+            return [(0, (os.ttyname(far_end), os.O_RDWR)), (1, 0), (2, 0)]
         out = self._pipe_into(self.stdout)
         err = out if spec["merge"] else self._pipe_into(self.stderr)
-        actions = [(os.POSIX_SPAWN_DUP2, out, 1), (os.POSIX_SPAWN_DUP2, err, 2)]
+        redirects: list[Redirect] = [(1, out), (2, err)]
         if spec["stdin"]:
             self._their_input, self.input = os.pipe()
             os.set_blocking(self.input, False)
-            actions.append((os.POSIX_SPAWN_DUP2, self._their_input, 0))
-        return actions
+            redirects.append((0, self._their_input))
+        return redirects
 
-    def handed_over(self) -> None:
+    def close_command_input(self) -> None:
         if self._their_input >= 0:
             os.close(self._their_input)
 
-    def let_go(self) -> None:
+    def close_command_outputs(self) -> None:
         """Close our copies of the command's ends.
 
         While the command runs they keep a terminal up, and spare us a wake-up as each pipe ends.
@@ -99,8 +100,8 @@ class Streams:
         elif before < BULK // 4 <= spool.size and source != self.terminal:
             try:
                 fcntl.fcntl(source, fcntl.F_SETPIPE_SZ, BULK)
-            except PermissionError:
-                pass  # the user's quota of pipe pages is spent
+            except OSError:
+                pass  # the user's quota of pipe pages is spent, or the sandbox has one size
         return moved
 
     def drain(self) -> int:
@@ -122,14 +123,14 @@ class Streams:
     def close(self) -> None:
         for source in [*self.sources]:
             self.end(source)
-        self.let_go()
+        self.close_command_outputs()
         self._close_input("it ended before it read this input")
 
     def finish(self) -> None:
         """Take the last of the output."""
         self.drain()
-        self.stdout.close()
-        self.stderr.close()
+        self.stdout.finish()
+        self.stderr.finish()
 
     def resize(self, rows: int, cols: int) -> None:
         termios.tcsetwinsize(self.terminal, (rows, cols))

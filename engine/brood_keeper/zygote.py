@@ -1,7 +1,8 @@
-"""The lean process that keepers are forked from, and that buries what a killed keeper leaves.
+"""The lean process that keepers are forked from, and that kills what a killed keeper leaves.
 
 Its standard input is a socket on which the engine sends each new keeper's path and listener. It
-stays until the engine has gone and so have all its keepers.
+stays until the engine has gone and so have all its keepers. Its working directory is the state
+folder, so it and its keepers go on using that folder even if another takes its name.
 """
 
 from __future__ import annotations
@@ -21,26 +22,28 @@ _MOST_KILL_ROUNDS = 250
 _CRASHED = 70
 
 
-def main(descriptor_limit: int, home: str) -> None:
-    Zygote(control.take(descriptor_limit)).run(home)
+def main(descriptor_limit: int) -> None:
+    Zygote(control.take(descriptor_limit)).run()
 
 
 class Zygote:
     def __init__(self, engine: _socket.socket) -> None:
         self._control = engine
         self._keeper_title = linux.ProcessTitle(b"brood-keeper")
+        self._zygote_title = linux.ProcessTitle(b"brood-zygote")
+        self._state_dir = os.open(".", os.O_RDONLY)
         self._child_signals = linux.child_signals()
         self._poller = select.poll()
         self._keepers: set[int] = set()
         self._kill_rounds = 0
 
-    def run(self, home: str) -> None:
+    def run(self) -> None:
         try:
-            prefork.rehearse(f"{home}/zygote-{os.getpid()}", self._new_keeper)
+            prefork.warm_up(f"zygote-{os.getpid()}", self._new_keeper)
         except OSError:
             pass  # on a full disk, keepers are larger
         linux.become_subreaper()
-        linux.ProcessTitle(b"brood-zygote").take()
+        self._zygote_title.take()
         self._poller.register(self._control, select.POLLIN)
         self._poller.register(self._child_signals, select.POLLIN)
         prefork.fill_gaps()
@@ -69,14 +72,16 @@ class Zygote:
     def _new_keeper(self, path: bytes, listener: _socket.socket) -> Keeper:
         linux.become_subreaper()
         self._keeper_title.take()
-        return Keeper(path.decode("utf-8", "surrogateescape"), listener, self._child_signals)
+        return Keeper(path.decode("utf-8", "surrogateescape"), listener, self._state_dir)
 
     def _become_keeper(self, path: bytes, listener: _socket.socket) -> int:
         status = _CRASHED
         try:
             self._control.close()
-            self._new_keeper(path, listener).run()
-            status = 0
+            os.close(self._child_signals)
+            keeper = self._new_keeper(path, listener)
+            keeper.run()
+            status = int(keeper.is_busy)  # any failure has the zygote kill what is left
         except FileNotFoundError:
             pass  # the engine gave this keeper up before it was forked
         except BaseException as error:

@@ -8,7 +8,6 @@ import fcntl
 import functools
 import logging
 import os
-import select
 import socket
 import sys
 import threading
@@ -33,6 +32,7 @@ from brood_engine.output.segments import Segments
 from brood_keeper import contract
 from brood_keeper.contract import Message
 from brood_keeper.platform.linux import ProcessTitle
+from brood_keeper.platform.process import Process
 
 _LOOK_AT_NODES = 0.5
 _DISMISS_IDLE = 300.0
@@ -136,9 +136,9 @@ def _exit(status: int) -> NoReturn:
     os._exit(status)
 
 
-def _exit_after(process: int) -> NoReturn:
+def _exit_after(process: Process) -> NoReturn:
     """Ray would wait a minute for a cluster to come back, and this one never does."""
-    select.select([process], [], [])
+    process.wait()
     _exit(1)
 
 

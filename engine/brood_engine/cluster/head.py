@@ -12,6 +12,7 @@ import subprocess
 import sys
 
 from brood_common.home import SocketAddress
+from brood_keeper.platform.process import Process
 
 LOCAL = "local"
 LOG = "ray.log"
@@ -37,8 +38,8 @@ def environment(folder: str, address: str) -> dict[str, str]:
     return env
 
 
-def ensure(folder: str) -> tuple[str, int]:
-    """Start the cluster unless it runs. Gives its address, and a pidfd of its process. Blocks."""
+def ensure(folder: str) -> tuple[str, Process]:
+    """Start the cluster unless it runs. Gives its address, and its process. Blocks."""
     path = os.path.join(folder, _SOCKET)
     try:
         connection = _connect(path)
@@ -47,7 +48,7 @@ def ensure(folder: str) -> tuple[str, int]:
         connection = _connect(path)
     with connection, contextlib.suppress(ConnectionResetError):
         if greeting := connection.recv(256).decode().split():
-            return greeting[0], os.pidfd_open(int(greeting[1]))
+            return greeting[0], Process(int(greeting[1]))
     raise ConnectionError(f"it did not start; see {folder}/{LOG}")
 
 

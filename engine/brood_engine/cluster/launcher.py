@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from msgspec import structs
 
@@ -20,12 +19,12 @@ from brood_engine.keepers.link import REBOOTED, Launcher, Link
 from brood_engine.log import log
 from brood_engine.settings import CannotServe, Settings
 from brood_keeper.contract import Message
+from brood_keeper.platform.spawn import Strings, spawn
 from brood_protocol.errors import Conflict, Unavailable
 
 _JOIN_WAIT = 90.0
 _GREETING_WAIT = 10.0
 _DISBAND_WAIT = 20.0
-_LOOK_WAIT = 2.0
 _SHORT_LIFE, _MOST_SHORT_LIVES = 10.0, 5
 
 
@@ -46,14 +45,6 @@ class RemoteLink(Link):
         self._launch = launch
         env = structs.replace(launch.env, environ=without_secrets(launch.env.environ or b""))
         self.send(("start", plain(structs.replace(launch, env=env))))
-
-    def ask(self, verb: str, *arguments: object) -> asyncio.Future[Any]:
-        answer = super().ask(verb, *arguments)
-        if verb == "look":
-            # Behind a backlog of output or a silent node, a poll gives what has arrived so far.
-            timer = answer.get_loop().call_later(_LOOK_WAIT, _stop_waiting, answer)
-            answer.add_done_callback(lambda _: timer.cancel())
-        return answer
 
     async def listens(self, port: int) -> bool:
         return await self.ask("listens", port) is True
@@ -77,11 +68,6 @@ class RemoteLink(Link):
         self.refuse_questions("the line to its node broke, perhaps after it acted")
         if self._stop:
             self.send(self._stop)
-
-
-def _stop_waiting(answer: asyncio.Future[Any]) -> None:
-    if not answer.done():
-        answer.set_result(None)
 
 
 class Cluster:
@@ -205,28 +191,22 @@ class Cluster:
         ours, theirs = socket.socketpair()
         with contextlib.ExitStack() as undo, theirs:
             undo.enter_context(ours)
-            actions: list[tuple[Any, ...]] = [
-                (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
-                (os.POSIX_SPAWN_OPEN, 1, self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600),
-                (os.POSIX_SPAWN_DUP2, 1, 2),
-            ]
+            log_file = self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT
             env = head.environment(self._folder, self._address)
-            pid = os.posix_spawn(
-                sys.executable, self._command, env, file_actions=actions, setsid=True, setsigmask=()
-            )
-            process = os.pidfd_open(pid)
+            entries = Strings(os.fsencode(f"{name}={value}") for name, value in env.items())
+            argv = [*map(os.fsencode, self._command)]
+            pid = spawn(argv[0], argv, [entries], [(0, theirs.fileno()), (1, log_file), (2, 1)])
             undo.pop_all()
         self._wire = Wire(self._receive)
         self._wire.send("", ("recover", list(self._links)))
-        self._driver = asyncio.create_task(self._attend(self._wire, ours, process))
+        self._driver = asyncio.create_task(self._attend(self._wire, ours, pid))
 
-    async def _attend(self, wire: Wire, connection: socket.socket, process: int) -> None:
-        """`process` is the driver's pidfd. It holds nothing that a crash could not take."""
+    async def _attend(self, wire: Wire, connection: socket.socket, pid: int) -> None:
+        """`pid` is the driver, and stays its own until it is reaped here."""
         loop = asyncio.get_running_loop()
 
         def kill() -> None:
-            with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(process, signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)
 
         began = loop.time()
         timer = loop.call_later(_JOIN_WAIT, lambda: kill() if self._nodes is None else None)
@@ -235,8 +215,7 @@ class Cluster:
         finally:
             timer.cancel()
             kill()
-        await asyncio.to_thread(os.waitid, os.P_PIDFD, process, os.WEXITED)
-        os.close(process)
+        await asyncio.to_thread(os.waitpid, pid, 0)
         self._short_lives = self._short_lives + 1 if loop.time() < began + _SHORT_LIFE else 0
         replace = self._nodes is not None and self._short_lives < _MOST_SHORT_LIVES
         self._nodes = self._wire = None

@@ -21,7 +21,10 @@ class Mirror(Spool):
 
     def stored(self, ended: bool) -> Stored:
         """While the worker runs all of it is put on disk, in case its node is lost."""
-        if not ended:
+        if ended:
+            self.finish()
+        else:
             self.spill()
-        self.close()
-        return Stored(self.size, self.inline, tuple(self.segments))
+            self.close()
+        size, inline, segments = self.state()
+        return Stored(size, inline, tuple(segments))

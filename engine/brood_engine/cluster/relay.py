@@ -21,6 +21,7 @@ from brood_engine.cluster import undertaker
 from brood_engine.cluster.shipment import Shipment
 from brood_engine.cluster.tunnels import Tunnels
 from brood_engine.keepers.connection import KeeperConnection
+from brood_engine.keepers.exits import on_exit
 from brood_engine.keepers.forks import Forks
 from brood_engine.keepers.launch import Launch
 from brood_engine.keepers.pool import Pool
@@ -28,6 +29,8 @@ from brood_engine.output.segments import Segments
 from brood_engine.state_dir import BACKLOG
 from brood_keeper import contract
 from brood_keeper.contract import Message
+from brood_keeper.platform.linux import OomScore
+from brood_keeper.platform.process import Process
 
 Batch = list[tuple[str | int, Message]]
 """A worker's messages go by the name of its link, and a tunnel's by its number."""
@@ -39,6 +42,7 @@ class Relay:
     def __init__(self, descriptor_limit: int) -> None:
         self._descriptor_limit = descriptor_limit
         self._home = tempfile.mkdtemp(prefix="brood-node-")
+        os.chdir(self._home)  # as the pool needs
         self._undertaker = undertaker.engage(self._home)
         self._segments = Segments(self._home)
         self._shipments: dict[str, Shipment] = {}
@@ -51,13 +55,13 @@ class Relay:
         self._server: asyncio.Server | None = None
         """uvloop closes a server that nothing refers to."""
         # Ray makes its workers the kernel's first victims, and this one would take all with it.
-        with contextlib.suppress(PermissionError), open("/proc/self/oom_score_adj", "w") as score:
-            score.write("0")
+        with contextlib.closing(OomScore()) as score:
+            score.set(0)
 
     @functools.cached_property
     def _pool(self) -> Pool:
         """Late, since Ray runs `__init__` outside the event loop."""
-        return Pool(self._home, Forks("zygote", self._home, self._descriptor_limit))
+        return Pool(self._home, Forks("zygote", self._descriptor_limit))
 
     async def attach(self, epoch: int) -> tuple[int, list[str]]:
         """The version of the messages, and the workers here. Each is silent until it is resumed."""
@@ -109,7 +113,7 @@ class Relay:
     async def _open(self) -> None:
         loop, listener = asyncio.get_running_loop(), socket.socket(socket.AF_UNIX)
         # Ray's own watch takes a raylet that nobody has reaped for a live one.
-        loop.add_reader(os.pidfd_open(os.getppid()), os._exit, 1)
+        on_exit(Process(os.getppid()), lambda: os._exit(1))
         with SocketAddress(os.path.join(self._home, SOCKET)) as address:
             listener.bind(address)
             os.chmod(address, 0o600)

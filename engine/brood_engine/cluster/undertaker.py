@@ -6,6 +6,7 @@ shell waits, outside the relay's process tree, for the relay's end of a socket t
 
 import asyncio
 import contextlib
+import os
 import shutil
 import socket
 import subprocess
@@ -31,7 +32,7 @@ def engage(home: str) -> socket.socket:
 
 
 async def _bury(home: str) -> None:
-    pool, all_dead = Pool(home, Forks("zygote", home, _DESCRIPTORS)), asyncio.Event()
+    pool, all_dead = Pool(home, Forks("zygote", _DESCRIPTORS)), asyncio.Event()
     living = set(await pool.recover(rebooted=False))
 
     def heard(link: Link) -> None:
@@ -53,5 +54,6 @@ async def _bury(home: str) -> None:
 
 
 if __name__ == "__main__":
+    os.chdir(sys.argv[1])
     asyncio.run(_bury(sys.argv[1]))
     shutil.rmtree(sys.argv[1], ignore_errors=True)

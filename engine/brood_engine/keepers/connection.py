@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import os
+import signal
 import socket
 from collections.abc import Callable
 
-from brood_common.home import SocketAddress
 from brood_engine.keepers.launch import Launch, worker_spec
 from brood_engine.keepers.link import Link
 from brood_engine.log import log
@@ -15,6 +15,7 @@ from brood_keeper.contract import Message
 from brood_keeper.platform import ports
 
 _SUFFIXES = (contract.UNBORN, contract.LISTENING, contract.ENDED, contract.DRAFT)
+_STOP_WAIT = 2.0
 _INBOX = memoryview(bytearray(65536))
 
 
@@ -23,21 +24,21 @@ class KeeperConnection(Link):
         self, home: str, name: str, fresh: bool, ended: Callable[["KeeperConnection"], None]
     ) -> None:
         super().__init__(name, fresh)
-        self._home, self.path = home, os.path.join(home, contract.KEEPERS, name)
+        self._home, self.path = home, os.path.join(contract.KEEPERS, name)
         self.fresh = fresh
         self.pid: int | None = None
         """Known once it has greeted us."""
         self._ended = ended
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None
+        self._stop_timer: asyncio.TimerHandle | None = None
         self._received, self._unsent = bytearray(), bytearray()
 
     def connect(self, suffix: str) -> bool:
         """False if nothing listens there."""
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         try:
-            with SocketAddress(self.path + suffix) as address:
-                connection.connect(address)
+            connection.connect(self.path + suffix)
         except (FileNotFoundError, ConnectionRefusedError):
             connection.close()
             return False
@@ -58,6 +59,9 @@ class KeeperConnection(Link):
 
     def send(self, message: Message) -> None:
         if self._socket is not None:
+            if message[0] == "stop" and self._stop_timer is None:
+                grace = 0 if self.known else message[1]  # an earlier engine's may be running
+                self._stop_timer = self._loop.call_later(grace + _STOP_WAIT, self._check_stop)
             waiting = bool(self._unsent)
             self._unsent += contract.pack(message)
             if not waiting and not self._write():
@@ -78,6 +82,7 @@ class KeeperConnection(Link):
         return await asyncio.to_thread(ports.listens, self.pid, port)
 
     def disconnect(self) -> None:
+        self._cancel_stop_timer()
         if self._socket is not None:
             self._loop.remove_reader(self._socket.fileno())
             self._loop.remove_writer(self._socket.fileno())
@@ -96,7 +101,34 @@ class KeeperConnection(Link):
         return self._socket is not None
 
     def _send_start(self, launch: Launch) -> None:
+        self._cancel_stop_timer()
         self.send(("start", worker_spec(self._home, self.name, launch)))
+
+    def _cancel_stop_timer(self) -> None:
+        if self._stop_timer:
+            self._stop_timer.cancel()
+            self._stop_timer = None
+
+    def _check_stop(self) -> None:
+        """A keeper reports within moments of a start, unless the command's paths hang it."""
+        self._read()  # the delay may have been the engine's own
+        has_started = self.report is not None and self.report.worker == self.began
+        if has_started or not self.connected or (self.known and self.began is None):
+            self._nudge()
+            return
+        log.warning("keeper %s does not answer; a mount that its command uses may hang", self.name)
+        self._signal(signal.SIGKILL)
+        self.disconnect()  # even a killed process can stay in the kernel, and keep its socket
+        self._ended(self)
+
+    def _nudge(self) -> None:
+        self._signal(signal.SIGCONT)  # its zygote would, but may be dead
+
+    def _signal(self, number: int) -> None:
+        # While it holds the other end of the socket, the pid is still its own.
+        if self.pid and self.connected:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(self.pid, number)
 
     def _read(self) -> None:
         try:

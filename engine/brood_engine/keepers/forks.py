@@ -7,28 +7,32 @@ import os
 import socket
 import sys
 from collections import deque
-from typing import Any, Literal
+from typing import Literal
 
 import brood_keeper
 from brood_common.home import LOG
 from brood_common.text import printable
+from brood_engine.keepers.exits import tend_child
 from brood_keeper.contract import CommandSpec
 from brood_keeper.platform import tree
+from brood_keeper.platform.spawn import Strings, spawn
 from brood_protocol.errors import Conflict
 
 
-def _command(module: str, descriptor_limit: int, home: str) -> list[str]:
-    root = os.path.dirname(brood_keeper.__path__[0])
+def _command(module: str, descriptor_limit: int) -> list[bytes]:
+    root = os.path.dirname(os.path.abspath(brood_keeper.__path__[0]))
     code = (
         f"import sys; sys.path.append(sys.argv[1]); from brood_keeper import {module}; "
-        f"{module}.main({descriptor_limit}, sys.argv[2])"
+        f"{module}.main({descriptor_limit})"
     )
-    return [sys.executable, "-I", "-S", "-X", "utf8", "-c", code, root, home]
+    # As -I, but for its -E: the environment is ours, and PYTHONHOME may be needed.
+    return [*map(os.fsencode, [sys.executable, "-P", "-S", "-X", "utf8", "-c", code, root])]
 
 
-def _loader_variables() -> dict[str, str]:
+def _loader_variables() -> Strings:
     """The interpreter may need these in order to start. Commands inherit nothing from here."""
-    return {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+    names = (b"LD_LIBRARY_PATH", b"PYTHONHOME")
+    return Strings(b"%b=%b" % entry for entry in os.environb.items() if entry[0] in names)
 
 
 async def detach(detacher: "Forks", command: CommandSpec) -> int:
@@ -54,28 +58,17 @@ async def detach(detacher: "Forks", command: CommandSpec) -> int:
 def reap_children() -> None:
     """Those started before the event loop ran: ahead, or by this process before a restart."""
     for pid in tree.children(os.getpid()):
-        _reap_on_exit(pid)
-
-
-def _reap_on_exit(pid: int) -> None:
-    loop, pidfd = asyncio.get_running_loop(), os.pidfd_open(pid)
-
-    def reap() -> None:
-        loop.remove_reader(pidfd)
-        os.close(pidfd)
-        os.waitpid(pid, 0)
-
-    loop.add_reader(pidfd, reap)
+        tend_child(pid)
 
 
 class Forks:
-    """Starts its process when there is none, so the death of one costs nothing but a moment."""
+    """Starts its process when there is none, so the death of one costs nothing but a moment.
 
-    def __init__(
-        self, module: Literal["zygote", "detacher"], home: str, descriptor_limit: int
-    ) -> None:
-        self._argv = _command(module, descriptor_limit, home)
-        self._log = os.path.join(home, LOG)
+    The working directory must be the state folder.
+    """
+
+    def __init__(self, module: Literal["zygote", "detacher"], descriptor_limit: int) -> None:
+        self._argv = _command(module, descriptor_limit)
         self._control: socket.socket | None = None
         self._queue: deque[tuple[str, socket.socket]] = deque()
 
@@ -102,7 +95,7 @@ class Forks:
             is_new = self._control is None
             try:
                 if is_new:
-                    _reap_on_exit(self._start())
+                    tend_child(self._start())
                 assert self._control
                 socket.send_fds(self._control, [os.fsencode(name)], [given.fileno()])
             except BlockingIOError:
@@ -127,13 +120,9 @@ class Forks:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with contextlib.ExitStack() as undo, theirs:
             undo.enter_context(ours)
-            actions: list[tuple[Any, ...]] = [
-                (os.POSIX_SPAWN_DUP2, theirs.fileno(), 0),
-                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
-                (os.POSIX_SPAWN_OPEN, 2, self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600),
-            ]
-            argv, env = self._argv, _loader_variables()
-            pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True)
+            log = LOG, os.O_WRONLY | os.O_APPEND | os.O_CREAT
+            redirects = (0, theirs.fileno()), (1, (os.devnull, os.O_WRONLY)), (2, log)
+            pid = spawn(self._argv[0], self._argv, [_loader_variables()], redirects)
             undo.pop_all()
         ours.setblocking(False)
         self._control = ours

@@ -15,11 +15,12 @@ from brood_engine import inherited
 from brood_engine.core.model import ProcessEnv
 from brood_engine.settings import is_setting
 from brood_keeper.command import DEFAULT_PATH
-from brood_keeper.contract import OUTPUT, CommandSpec, Spec
+from brood_keeper.contract import CommandSpec, Spec
 from brood_keeper.platform.linux import given_environment
 from brood_protocol.bodies import Body, PythonBody, ShellBody, to_bytes
 
 _BIN = "bin"
+_INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH")
 _FILE_ENCODING = sys.getfilesystemencoding()
 _NEVER_INHERITED = {
     name.encode()
@@ -80,7 +81,6 @@ def worker_spec(home: str, keeper: str, launch: Launch) -> Spec:
     return Spec(
         worker=launch.worker,
         command=command_spec(home, launch.body, launch.env, variables),
-        folder=f"{home}/{OUTPUT}/{launch.worker}",
         stream_limit=launch.stream_limit,
         report_bytes=launch.report_bytes,
         merge=launch.merge,
@@ -119,6 +119,7 @@ def command_spec(
         variables=variables or {},
         bin=os.fsencode(f"{home}/{_BIN}"),
         umask=0o022 if env.umask is None else env.umask,
+        limits=inherited.limits_to_apply(env.limits),
     )
 
 
@@ -155,12 +156,13 @@ def _client_root() -> bytes:
     )
 
 
-def install_command(home: str) -> None:
+def install_command() -> None:
     """Make a folder that holds only `brood`, for workers whose PATH lacks it."""
-    folder = os.path.join(home, _BIN)
-    script = os.fsencode(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m brood "$@"\n')
-    os.makedirs(folder, 0o700, exist_ok=True)
-    path = os.path.join(folder, "brood")
+    needed = [name for name in _INTERPRETER_VARIABLES if name in os.environ]
+    exports = "".join(f"export {name}={shlex.quote(os.environ[name])}\n" for name in needed)
+    run = f'exec {shlex.quote(sys.executable)} -P -m brood "$@"'
+    script, path = os.fsencode(f"#!/bin/sh\n{exports}{run}\n"), os.path.join(_BIN, "brood")
+    os.makedirs(_BIN, 0o700, exist_ok=True)
     with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o700), "r+b") as file:
         if file.read() != script:
             file.seek(0)

@@ -1,4 +1,4 @@
-"""The seam between the engine and whatever starts keepers, on this machine or another."""
+"""The interface between the engine and whatever starts keepers, on this machine or another."""
 
 import asyncio
 import itertools
@@ -13,6 +13,9 @@ from brood_engine.core.model import NO_OUTPUT, Stored
 from brood_engine.keepers.launch import Launch
 from brood_keeper.contract import Message
 from brood_protocol.data import Stream
+
+_ANSWER_WAIT = 2.0
+_NO_ANSWER = "its keeper has not answered, and may yet do this"
 
 REBOOTED = "the machine rebooted while it ran"
 
@@ -48,7 +51,7 @@ class Report(msgspec.Struct, frozen=True):
 
 
 class Link(ABC):
-    """The engine's end of the line to one keeper.
+    """The engine's connection to one keeper.
 
     It only holds the latest facts, and calls `listener` when they change. So applying them twice,
     or late, does no harm.
@@ -70,6 +73,8 @@ class Link(ABC):
         """It will report new output unasked, so until it does, `report` is current."""
         self.heard = 0.0
         """When `report` came, on the monotonic clock."""
+        self._overdue = False
+        """An answer is late, and nothing has been heard since."""
         self._tickets = itertools.count()
         self._asked: dict[int, asyncio.Future[Any]] = {}
 
@@ -98,19 +103,40 @@ class Link(ABC):
             self.send(("notify",))
 
     def ask(self, verb: str, *arguments: object) -> asyncio.Future[Any]:
-        future = asyncio.get_running_loop().create_future()
-        if self.lost:
+        """The keeper's reply; a string is a refusal.
+
+        Only `write` may wait long, for the command to read. A `look` that is not answered in time
+        gives None all the same, and `report` is then the last that came.
+        """
+        loop = asyncio.get_running_loop()
+        future = loop.create_future()
+        if self.lost or (self._overdue and verb == "look"):
             future.set_result(self.lost)
-        else:
-            self._asked[ticket := next(self._tickets)] = future
-            self.send((verb, ticket, *arguments))
+            return future
+        self._asked[ticket := next(self._tickets)] = future
+        self.send((verb, ticket, *arguments))
+        if verb != "write":
+            timer = loop.call_later(_ANSWER_WAIT, self._stop_waiting, verb, ticket)
+            future.add_done_callback(lambda _: timer.cancel())
         return future
 
+    def _stop_waiting(self, verb: str, ticket: int) -> None:
+        self._overdue = ticket in self._asked
+        self._answer(ticket, None if verb == "look" else _NO_ANSWER)
+        self._nudge()
+
+    def _nudge(self) -> None:  # noqa: B027
+        """Do what can be done about a keeper that is silent."""
+
+    def _answer(self, ticket: int, value: object) -> None:
+        future = self._asked.pop(ticket, None)
+        if future and not future.done():
+            future.set_result(value)
+
     def receive(self, message: Message) -> None:
+        self._overdue = False
         if message[0] == "reply":
-            future = self._asked.pop(message[1], None)
-            if future and not future.done():
-                future.set_result(message[2])
+            self._answer(message[1], message[2])
             return
         if message[-1] is not None:
             self.report, self.armed = msgspec.convert(message[-1], Report), False
@@ -127,7 +153,7 @@ class Link(ABC):
     def refuse_questions(self, reason: str) -> None:
         """Answer what has been asked, since the keeper never will."""
         for ticket in list(self._asked):
-            self.receive(("reply", ticket, reason))
+            self._answer(ticket, reason)
 
 
 class Launcher(Protocol):

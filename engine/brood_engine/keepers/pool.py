@@ -6,7 +6,6 @@ import itertools
 import os
 import socket
 
-from brood_common.home import SocketAddress
 from brood_engine.keepers.connection import KeeperConnection
 from brood_engine.keepers.forks import Forks
 from brood_engine.keepers.launch import Launch, find_shell, install_command
@@ -22,12 +21,12 @@ _GREETING_WAIT = 10.0
 
 
 class Pool:
-    """The launcher for this machine."""
+    """The launcher for this machine. The working directory must be the state folder, `home`."""
 
     def __init__(self, home: str, zygote: Forks) -> None:
-        self._home, self._folder = home, os.path.join(home, contract.KEEPERS)
-        os.makedirs(self._folder, 0o700, exist_ok=True)
-        install_command(home)
+        self._home = home
+        os.makedirs(contract.KEEPERS, 0o700, exist_ok=True)
+        install_command()
         find_shell()  # now, since a folder on PATH may hang later
         self._loop = asyncio.get_running_loop()
         self._forks = zygote
@@ -38,7 +37,7 @@ class Pool:
         """The fewest that were idle since the retirement timer was set."""
         self._retirement: asyncio.TimerHandle | None = None
         self._killed: list[KeeperConnection] = []
-        self._burial: asyncio.Task[None] | None = None
+        self._cleanup: asyncio.Task[None] | None = None
 
     def check(self, resources: dict[str, float] | None) -> None:
         if resources is not None:
@@ -100,15 +99,14 @@ class Pool:
 
     def _entries(self) -> list[str]:
         """Twice, because one listing can miss a socket that is renamed meanwhile."""
-        return os.listdir(self._folder) + os.listdir(self._folder)
+        return os.listdir(contract.KEEPERS) + os.listdir(contract.KEEPERS)
 
     def _create(self) -> KeeperConnection:
         keeper = KeeperConnection(self._home, next(self._names), True, self._on_end)
         with contextlib.ExitStack() as undo:
             listener = undo.enter_context(socket.socket(socket.AF_UNIX))
             undo.callback(keeper.retire)
-            with SocketAddress(keeper.path + contract.UNBORN) as address:
-                listener.bind(address)
+            listener.bind(keeper.path + contract.UNBORN)
             listener.listen(128)
             keeper.connect(contract.UNBORN)
             undo.pop_all()
@@ -143,9 +141,9 @@ class Pool:
             keeper.lose("its keeper is gone")
         else:
             self._killed.append(keeper)
-            self._burial = self._burial or self._loop.create_task(self._bury())
+            self._cleanup = self._cleanup or self._loop.create_task(self._kill_strays())
 
-    async def _bury(self) -> None:
+    async def _kill_strays(self) -> None:
         while killed := self._killed:
             self._killed = []
             try:
@@ -154,4 +152,4 @@ class Pool:
                 log.warning("could not look for the processes of a killed keeper: %s", error)
             for keeper in killed:
                 keeper.lose("its keeper was killed")
-        self._burial = None
+        self._cleanup = None

@@ -11,6 +11,7 @@ import time
 
 from brood_common.home import KEEPER
 from brood_keeper.platform import tree
+from brood_keeper.platform.process import Process
 
 _GIVE_UP = 5.0
 
@@ -20,25 +21,18 @@ def kill_strays(home: str, keepers: set[str]) -> None:
     deadline = time.monotonic() + _GIVE_UP
     while (strays := _find(marks)) and time.monotonic() < deadline:
         for process in strays:
-            _kill(process)
+            with (
+                contextlib.suppress(ProcessLookupError),
+                Process(process.pid, process.started) as p,
+            ):
+                p.signal(signal.SIGKILL)
         time.sleep(0.005)
 
 
 def _find(marks: set[bytes]) -> list[tree.Member]:
     strays = []
-    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+    for pid in tree.visible_pids():
         process = tree.member(pid)
         if process and not marks.isdisjoint(tree.read_proc(pid, "environ").split(b"\0")):
             strays += [process, *tree.descendants(pid)]
     return strays
-
-
-def _kill(process: tree.Member) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        pidfd = os.pidfd_open(process.pid)
-        try:
-            now = tree.member(process.pid)
-            if now and now.started == process.started:
-                signal.pidfd_send_signal(pidfd, signal.SIGKILL)
-        finally:
-            os.close(pidfd)

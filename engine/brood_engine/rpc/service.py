@@ -24,7 +24,7 @@ class Service:
         self.started = time.time()
         self.feed = Feed(engine)
         self.metrics = Metrics(engine)
-        self.detacher = Forks("detacher", engine.home, state_dir.descriptor_limit)
+        self.detacher = Forks("detacher", state_dir.descriptor_limit)
         self.peers: set[Peer] = set()
         self.calls: dict[BlockingCall, None] = {}
         self.in_flight = InFlight()

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import errno
 import functools
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -13,7 +10,8 @@ from brood_common.home import boot_id
 from brood_engine.core import sessions, transitions
 from brood_engine.core.model import Tether
 from brood_engine.core.registry import Changes
-from brood_keeper.platform import tree
+from brood_engine.keepers.exits import on_exit
+from brood_keeper.platform.process import Process
 from brood_protocol.errors import InvalidParams
 
 if TYPE_CHECKING:
@@ -23,21 +21,17 @@ _BOOT = boot_id()
 _LOOK_AGAIN = 1.0
 
 
-def _identify(pid: int) -> Tether | None:
-    process = tree.member(pid)
-    return Tether(pid, f"{_BOOT}:{process.started}") if process and not process.zombie else None
-
-
 def tether_to(pid: int | None) -> Tether | None:
     if pid is None:
         return None
-    tether = _identify(pid)
-    if tether is None or b"\nTgid:\t%d\n" % pid not in tree.read_proc(pid, "status"):
+    try:
+        with Process(pid) as process:
+            return Tether(pid, f"{_BOOT}:{'' if process.started is None else process.started}")
+    except ProcessLookupError:
         raise InvalidParams(
             f"there is no process {pid} on the engine's machine; "
             "leave `tether` out unless you share its pid namespace"
-        )
-    return tether
+        ) from None
 
 
 class Tethers:
@@ -100,17 +94,12 @@ class Tethers:
             self._clear(key)
             self._update(key)
 
-        with contextlib.ExitStack() as undo:
-            try:
-                pidfd = os.pidfd_open(tether.pid)
-                undo.callback(os.close, pidfd)
-                is_same = _identify(tether.pid) == tether
-            except OSError as error:
-                if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-                    return loop.call_later(_LOOK_AGAIN, try_again).cancel
-                is_same = False
-            if not is_same:
-                return loop.call_soon(fire).cancel
-            loop.add_reader(pidfd, fire)
-            undo.callback(loop.remove_reader, pidfd)
-            return undo.pop_all().close
+        boot, _, started = tether.started.partition(":")
+        if boot != _BOOT:
+            return loop.call_soon(fire).cancel
+        try:
+            return on_exit(Process(tether.pid, int(started) if started else None), fire)
+        except ProcessLookupError:
+            return loop.call_soon(fire).cancel
+        except OSError:  # out of descriptors or memory
+            return loop.call_later(_LOOK_AGAIN, try_again).cancel

@@ -1,7 +1,14 @@
-"""The system calls that `os` lacks."""
+"""System calls that `os` lacks, in every Python or in some builds.
+
+conda-forge and uv build Python against an old libc, which leaves out `memfd_create`, the pidfd
+calls and `posix_spawn(setsid=)`. Calling the machine's own libc works in all of them.
+"""
+
+from __future__ import annotations
 
 import ctypes
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -9,12 +16,14 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # `signal` only adds enums, at a megabyte a zygote
 
-_PR_SET_NAME = 15
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # libc has had wrappers only since 2022
+_MFD_CLOEXEC = 1
+_WORKER_OOM_PENALTY = 500
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_prctl = _libc.prctl
-_fork = ctypes.PyDLL(None, use_errno=True).fork
+libc = ctypes.CDLL(None, use_errno=True)
+_libc_holding_gil = ctypes.PyDLL(None, use_errno=True)
+_CHILD_MASK = (ctypes.c_ulong * 32)(1 << (signal.SIGCHLD - 1))
 
 
 def _checked(result: int) -> int:
@@ -39,20 +48,70 @@ def parse_environ(environ: bytes) -> dict[bytes, bytes]:
     return env
 
 
+def open_descriptors() -> list[int]:
+    """Includes the one that was used for the listing, and is closed by now."""
+    return [int(name) for name in os.listdir("/proc/self/fd")]
+
+
 def fork() -> int:
     """For a process with one thread: `os.fork` would write to many pages to repair the others."""
-    return _checked(_fork())
+    return _checked(_libc_holding_gil.fork())
 
 
 def become_subreaper() -> None:
     """Orphans below this process become its children. A fork does not inherit this."""
-    _checked(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+    _checked(libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+
+
+def become_undumpable() -> None:
+    """As ssh-agent does. Much of this process's folder in /proc is then closed to its own user."""
+    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 def child_signals() -> int:
-    """A descriptor that is readable while the process that polls it has a SIGCHLD pending."""
-    mask = (ctypes.c_ulong * 16)(1 << (signal.SIGCHLD - 1))
-    return _checked(_libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK))
+    """A descriptor that is readable while this process has a blocked SIGCHLD pending.
+
+    A fork must make its own: under gVisor, an inherited one goes on watching the parent.
+    """
+    return _checked(libc.signalfd(-1, _CHILD_MASK, os.O_CLOEXEC | os.O_NONBLOCK))
+
+
+def memory_file() -> int:
+    return _checked(libc.memfd_create(b"payload", _MFD_CLOEXEC))
+
+
+def pidfd_open(pid: int) -> int:
+    return _checked(libc.syscall(_SYS_PIDFD_OPEN, pid, 0))
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    _checked(libc.syscall(_SYS_PIDFD_SEND_SIGNAL, pidfd, int(number), None, 0))
+
+
+class OomScore:
+    """How readily the kernel kills this process when memory runs out. Its children inherit that.
+
+    Some sandboxes forbid changing it, and then this does nothing.
+    """
+
+    def __init__(self) -> None:
+        self._file, self.usual = -1, 0
+        try:
+            self._file = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+            self.usual = int(os.read(self._file, 16))
+        except OSError:
+            pass
+        self.for_workers = min(1000, max(self.usual, 0) + _WORKER_OOM_PENALTY)
+
+    def set(self, score: int) -> None:
+        try:
+            os.write(self._file, b"%d" % score)
+        except OSError:
+            pass
+
+    def close(self) -> None:
+        if self._file >= 0:
+            os.close(self._file)
 
 
 class ProcessTitle:
@@ -62,11 +121,14 @@ class ProcessTitle:
     """
 
     def __init__(self, name: bytes) -> None:
-        with open("/proc/self/stat", "rb") as file:
-            start, end = map(int, file.read().rpartition(b")")[2].split()[45:47])
-        self._name, self._line = name, name[: end - start - 1].ljust(end - start, b"\0")
-        self._arguments = memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
+        # libc knows where argv is. /proc/self/stat says so too, but not under gVisor.
+        start = ctypes.c_void_p.in_dll(libc, "program_invocation_name").value or 0
+        given = b"".join(os.fsencode(argument) + b"\0" for argument in sys.orig_argv)
+        # Other bytes there mean that a loader has moved argv, or that a title was already taken.
+        size = len(given) if start and ctypes.string_at(start, len(given)) == given else 0
+        self._name, self._line = name, name[: max(size - 1, 0)].ljust(size, b"\0")
+        self._arguments = (ctypes.c_char * size).from_address(start)
 
     def take(self) -> None:
-        _checked(_prctl(_PR_SET_NAME, self._name, 0, 0, 0))
-        self._arguments[:] = self._line
+        libc.prctl(_PR_SET_NAME, self._name, 0, 0, 0)
+        self._arguments.raw = self._line

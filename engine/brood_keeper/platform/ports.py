@@ -6,19 +6,32 @@ Connecting would disturb the server, and could not tell whose it is.
 import contextlib
 import os
 
-from brood_keeper.platform.tree import descendants
+from brood_keeper.platform import tree
 
 _LISTEN = b"0A"
 
 
 def listens(keeper_pid: int, port: int) -> bool:
     """Whether a process under this keeper holds a socket that listens on `port`. Blocks."""
-    sockets = {f"socket:[{inode}]" for inode in _listeners(keeper_pid, port)}
-    return bool(sockets) and any(sockets & _open_files(p.pid) for p in descendants(keeper_pid))
+    owners = _listeners(keeper_pid, port)
+    if not owners:
+        return False
+    held = [_open_files(process.pid) for process in tree.descendants(keeper_pid)]
+    if any(files and not files.isdisjoint(owners) for files in held):
+        return True
+    if None not in held:
+        return False
+    # One of them does not show its descriptors. Take a socket of our user's for that one's, if no
+    # process that does show them holds it.
+    unclaimed = {socket for socket, user in owners.items() if user == os.geteuid()}
+    for pid in tree.visible_pids():
+        unclaimed -= _open_files(pid) or set()
+    return bool(unclaimed)
 
 
-def _listeners(pid: int, port: int) -> list[int]:
-    inodes, suffix = [], b":%04X" % port
+def _listeners(pid: int, port: int) -> dict[str, int]:
+    """The sockets, named as a descriptor's link names them, each with its user."""
+    owners, suffix = {}, b":%04X" % port
     for table in ("tcp", "tcp6"):
         # The keeper may have gone, and a kernel without IPv6 has no second table.
         with (
@@ -27,16 +40,18 @@ def _listeners(pid: int, port: int) -> list[int]:
         ):
             for fields in (row.split() for row in rows if suffix in row):
                 if fields[1].endswith(suffix) and fields[3] == _LISTEN:
-                    inodes.append(int(fields[9]))
-    return inodes
+                    owners[f"socket:[{int(fields[9])}]"] = int(fields[7])
+    return owners
 
 
-def _open_files(pid: int) -> set[str]:
-    """Empty if the process has gone, or has become another user's."""
+def _open_files(pid: int) -> set[str] | None:
+    """None if the process lives, and may not be looked into."""
     targets = set()
-    hidden = contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError)
-    with hidden:
+    try:
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with hidden:
+            with contextlib.suppress(FileNotFoundError):
                 targets.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        process = tree.member(pid)
+        return None if process and process.rss != 0 else set()  # one that is exiting has no memory
     return targets
