@@ -37,7 +37,10 @@ def run(arguments: list[str]) -> None:
         _check_limits()
         if given.check or given.replace:  # a healthy engine must not make way for a broken one
             importlib.import_module("brood_engine.main")
-        if problem := probe().problem:
+        facts, problem = probe()
+        if given.check:  # for `brood doctor`
+            print(*(f"{name}: {fact}" for name, fact in facts.items()), sep="\n")
+        if problem:
             raise CannotServe(problem)
         if given.check:
             return

@@ -10,7 +10,7 @@ def test_a_healthy_engine_passes_and_nothing_is_left(engine):
     done = engine.cli("doctor")
 
     assert (done.returncode, done.stderr) == (0, b"")
-    for fact in (os.uname().release, str(engine.home), "bash", "No problems found"):
+    for fact in (os.uname().release, str(engine.home), "bash", "smaps", "No problems found"):
         assert fact in done.stdout.decode()
     assert (engine.call("sessions"), engine.call("engine.info")["live"], sleepers()) == ([], 0, [])
 
