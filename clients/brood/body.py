@@ -9,6 +9,7 @@ import marshal
 import os
 import sys
 
+from brood._runner import Cancelled as Cancelled
 from brood._runner import values
 
 TYPE_CHECKING = False
@@ -16,27 +17,21 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-_CHANNEL = 3
+_CALL_FD = 3
 _LONGEST_TEXT = 1 << 16
 _RUNNER = (__file__, os.path.dirname(values.__file__) + os.sep)
 
 
-class Cancelled(BaseException):
-    """Raised once in a Python body that is told to stop. Catch it to return a partial result."""
-
-    __module__ = "brood"
-
-
 class _Stop:
-    """Whether SIGTERM has come, and how to tell the body, if it wants telling."""
+    """Whether SIGTERM has come, and how to interrupt the body, unless it polls `cancelled`."""
 
     asked = False
-    tell: "Callable[[], object] | None" = None
+    interrupt: "Callable[[], object] | None" = None
 
 
 def cancelled() -> bool:
     """Whether this body has been told to stop. A body that asks is never sent `Cancelled`."""
-    _Stop.tell = None
+    _Stop.interrupt = None
     return _Stop.asked
 
 
@@ -45,12 +40,12 @@ def _raise_cancelled() -> "NoReturn":
 
 
 def _on_sigterm(*_: object) -> None:
-    tell, _Stop.tell, _Stop.asked = _Stop.tell, None, True
-    if tell:
-        tell()
+    interrupt, _Stop.interrupt, _Stop.asked = _Stop.interrupt, None, True
+    if interrupt:
+        interrupt()
 
 
-def _leave_sigterm_alone() -> None:
+def _restore_sigterm() -> None:
     """In a forked child, such as a pool's, SIGTERM means what it usually does."""
     if _signal.getsignal(_signal.SIGTERM) is _on_sigterm:
         _signal.signal(_signal.SIGTERM, _signal.SIG_DFL)
@@ -71,13 +66,13 @@ def call_named(name: str, args: "list[Any]", kwargs: "dict[str, Any]") -> "Any":
 
 
 def main() -> "NoReturn":
-    os.set_inheritable(_CHANNEL, False)
-    with open(_CHANNEL, "rb", closefd=False) as channel:
-        call = marshal.loads(channel.read())
+    os.set_inheritable(_CALL_FD, False)
+    with open(_CALL_FD, "rb", closefd=False) as file:
+        call = marshal.loads(file.read())
     front = [*map(os.fsdecode, call["path"]), os.getcwd()]
     sys.path[:] = dict.fromkeys(front + sys.path)
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
-    os.register_at_fork(after_in_child=_leave_sigterm_alone)
+    os.register_at_fork(after_in_child=_restore_sigterm)
     runner = os.getpid()
     try:
         value = _run(call)
@@ -88,14 +83,14 @@ def main() -> "NoReturn":
         if os.getpid() != runner:
             raise
         status, reply = _exit(error.code) if isinstance(error, SystemExit) else _exception(error)
-    with open(_CHANNEL, "ab") as channel:
-        channel.write(reply)
+    with open(_CALL_FD, "ab") as file:
+        file.write(reply)
     sys.exit(status)
 
 
 def _run(call: "dict[str, Any]") -> object:
     try:
-        _Stop.tell = _raise_cancelled
+        _Stop.interrupt = _raise_cancelled
         _signal.signal(_signal.SIGTERM, _on_sigterm)
         if call["pickle"] is None:
             value = call_named(call["function"], call["args"], call["kwargs"])
@@ -108,11 +103,11 @@ def _run(call: "dict[str, Any]") -> object:
         from brood._runner.coroutines import Runner
 
         coroutine = Runner(value)
-        if _Stop.tell is _raise_cancelled:
-            _Stop.tell = coroutine.cancel
+        if _Stop.interrupt is _raise_cancelled:
+            _Stop.interrupt = coroutine.cancel
         return coroutine.run()
     finally:
-        _Stop.tell = None
+        _Stop.interrupt = None
 
 
 def _exit(code: object) -> "tuple[int, bytes]":

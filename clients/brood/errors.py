@@ -1,10 +1,13 @@
 """What the Python API raises. Each refusal of the protocol has a class here."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
 from brood._api.result import Result
+from brood._core.refusal import Refused, with_advice
 from brood_common.text import printable
 from brood_protocol import data, errors
 from brood_protocol.endings import describe
@@ -105,11 +108,11 @@ class UnknownSession(BroodError, errors.UnknownSession):
 
 
 class Expired(BroodError, errors.Expired):
-    """Retention took it."""
+    """It was kept for as long as the retention settings say, and has been deleted."""
 
 
 class CapReached(BroodError, errors.CapReached):
-    """The session or the engine has no seat left, or owners nest too deep."""
+    """The session or the engine has as many workers as it may, or owners nest too deep."""
 
 
 class PolicyViolated(BroodError, errors.PolicyViolated):
@@ -117,7 +120,7 @@ class PolicyViolated(BroodError, errors.PolicyViolated):
 
 
 class OwnerClosed(BroodError, errors.OwnerClosed):
-    """A birth into a gather, worker or session that is ending or over."""
+    """A spawn into a gather, worker or session that is ending or over."""
 
 
 class Unavailable(BroodError, errors.Unavailable):
@@ -132,13 +135,23 @@ class ProtocolError(BroodError, errors.Refusal):
     """Any other error of the engine's; `data["kind"]` names it."""
 
 
-class WireError(msgspec.Struct):
-    """A JSON-RPC error object."""
-
-    code: int
-    message: str
-    data: dict[str, Any] = {}
-
+_MAKE_ROOM = "wait for or cancel one first (workers() lists them), or"
+ADVICE = {
+    "list_workers": "the session's workers() lists those there are",
+    "list_gathers": "the session's gathers() lists those that are open",
+    "close_gather": "it ends with its `with` block, and workers() lists the workers",
+    "open_session": "brood.session(name) opens one",
+    "wait_for_close": "the session's close() waits for that to finish",
+    "raise_cap": f"{_MAKE_ROOM} raise the cap, as in brood.session(cap=200)",
+    "raise_max_workers": f"{_MAKE_ROOM} raise `brood serve --max-workers` and `ulimit -n`",
+    "raise_max_output": f"{_MAKE_ROOM} raise `brood serve --max-output`",
+    "raise_retention": "wait sooner, or keep results longer with brood.session(retention=...)",
+    "give_title": "give a title=... that says what the worker is for",
+    "give_stdin": "spawn it with stdin=True or pty=True",
+    "give_pty": "spawn it with pty=True",
+    "await_result": "wait() or capture() gives its result",
+    "force_stop": "wait for or cancel them first, or leave out if_idle to stop them too",
+}
 
 _BY_CODE: dict[int, type[errors.Refusal]] = {
     refusal.code: refusal
@@ -156,15 +169,24 @@ _SHAPES: dict[str, Any] = {
 }
 
 
-def from_wire(error: WireError, encoding: str | None) -> errors.Refusal:
-    """The exception for an error whose output, if it has any, was asked for in `encoding`."""
-    details = {k: msgspec.convert(v, _SHAPES.get(k, Any)) for k, v in error.data.items()}
-    refusal = _BY_CODE.get(error.code, ProtocolError)(error.message)
-    refusal.data = details
-    if isinstance(refusal, ProtocolError):
-        vars(refusal).update(code=error.code, kind=details.get("kind", ""))
-    if isinstance(refusal, WorkerFailed):
-        refusal.result = Result.from_wire(details["result"], encoding)
-        joined = [Result.from_wire(each, encoding) for each in details.get("results", ())]
-        refusal.results = joined if "results" in details else [refusal.result]
-    return refusal
+def from_refusal(refused: Refused, encoding: str | None) -> errors.Refusal:
+    """The exception for a refusal whose output, if it has any, was asked for in `encoding`."""
+    code, given = refused.error["code"], refused.data
+    error = _BY_CODE.get(code, ProtocolError)(with_advice(refused.cause, given, ADVICE))
+    error.data = {k: msgspec.convert(v, _SHAPES.get(k, Any)) for k, v in given.items()}
+    if isinstance(error, ProtocolError):
+        vars(error).update(code=code, kind=refused.kind or "")
+    if isinstance(error, WorkerFailed):
+        error.result = Result.from_wire(given["result"], encoding)
+        joined = [Result.from_wire(each, encoding) for each in given.get("results", ())]
+        error.results = joined if "results" in given else [error.result]
+    return error
+
+
+@contextlib.contextmanager
+def translated(encoding: str | None = None) -> Iterator[None]:
+    """Turns the core's refusals into the exceptions of this module."""
+    try:
+        yield
+    except Refused as refused:
+        raise from_refusal(refused, encoding) from None

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from brood import endpoint
+from brood._core import retry
 from brood.cli.client import Client
 from cli_rig import effects, finish, running
 from rig import FOREVER, Engine, leaving_no_process, named, until
@@ -83,7 +84,7 @@ def test_no_other_lost_engine_is_replaced(unstarted, started_by, monkeypatch):
     client = Client(endpoint.Endpoint(), None)
     assert client.ask("workers") == []
     unstarted.kill() if by_hand else unstarted.cli("stop")
-    monkeypatch.setattr(endpoint, "PATIENCE", 0.1)
+    monkeypatch.setattr(retry, "PATIENCE", 0.1)
 
     with pytest.raises(endpoint.Unreachable, match="did not come back"):
         client.ask("workers")

@@ -89,7 +89,7 @@ def test_common_verbs_import_only_quick_parts_of_the_standard_library(engine):
     common = set().union(*(imported(main, *line) for line in lines)) - imported("pass")
     slow_run = imported(main, "run", "sleep 0.1") - imported("pass")
 
-    assert "brood.wire" in common
+    assert "brood._transport.wire" in common
     assert not common & {"argparse", "typing", "json", "socket", "re", "enum", "subprocess"}
     roots = {name.partition(".")[0] for name in common | slow_run}
     assert roots - sys.stdlib_module_names == {"brood", "brood_protocol"}

@@ -165,7 +165,7 @@ def test_odd_output_fits_a_reply_and_can_be_searched(model):
     assert "needle" in model("output", id=reply.id, grep="needle").output
     assert model("output", id=reply.id, from_line=1).output.startswith("1: \ufffd")
 
-    runaway = model.begin("output", id=reply.id, grep="(a+)+$")
+    runaway = model.begin("output", id=reply.id, grep="(a|aa)+$")
     assert model.run("echo alive").output == "alive"
     assert runaway.result().failed and "backtracks too much" in runaway.result()
 

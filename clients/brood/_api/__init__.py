@@ -1,5 +1,5 @@
-"""The Python API's insides.
+"""The Python API, on the client core.
 
-Each call is written once, as a coroutine over a `Transport`. `brood.aio` hands those coroutines
-out as they are. `blocking` runs them over a transport that never suspends, so with no event loop.
+Each call is written once, as a coroutine. `brood.aio` offers those coroutines as they are.
+`blocking` runs them over a transport that never suspends, so it needs no event loop.
 """

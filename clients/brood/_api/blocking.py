@@ -1,17 +1,18 @@
-"""The blocking face. It adds no logic: each method runs its twin in `brood.aio` to the end."""
+"""The blocking API. It adds no logic: each method runs its `brood.aio` twin to the end."""
 
 import functools
-from collections.abc import Callable, Coroutine, Iterable
-from types import TracebackType
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast, overload
+from collections.abc import Callable, Coroutine, Generator, Iterable
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from brood._api import events, handle, scope
 from brood._api import session as sessions
 from brood._api.bodies import Body, T, T_co, U
 from brood._api.options import GatherOptions, SessionOptions, SpawnOptions, WatchOptions
-from brood._api.pool import Pool
-from brood._api.result import Result
+from brood._api.result import Piece, Result
+from brood._core.transport import run_sync
+from brood._transport.blocking import BlockingTransport
 from brood.errors import BroodError
+from brood_protocol.data import Stream
 from brood_protocol.events import Event, LineEvent
 
 P = ParamSpec("P")
@@ -19,20 +20,16 @@ R = TypeVar("R")
 
 
 def _drive(coroutine: Coroutine[Any, Any, R]) -> R:
-    """Over a Pool nothing suspends, so the first step is the last."""
     try:
-        coroutine.send(None)
-    except StopIteration as end:
-        return cast(R, end.value)
+        return run_sync(coroutine)
     except BroodError as error:
-        raise error.with_traceback(None)  # noqa: B904 - our frames would bury the engine's news
-    raise RuntimeError("a blocking call of Brood's suspended")
+        raise error.with_traceback(None)  # noqa: B904 - our own frames would bury the message
 
 
 def _blocking(
     twin: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]],
 ) -> Callable[Concatenate[Any, P], R]:
-    """For the methods whose type does not follow a body's; checkers lose that of the others."""
+    """Type checkers lose a type variable here, so generic methods are written out instead."""
 
     @functools.wraps(twin)
     def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -49,15 +46,15 @@ class Handle(handle.AnyHandle[T_co]):
         self.id, self._channel, self._restore = twin.id, twin._channel, twin._restore
 
     def wait(
-        self, timeout: float | None = None, *, keep: bool = False, key: str | None = None
+        self,
+        timeout: float | None = None,
+        *,
+        keep: bool = False,
+        key: str | None = None,
+        by: str | None = None,
     ) -> T_co:
-        """Claim the result, write its stdout and stderr to ours, and return its value.
-
-        Raises WorkerFailed, Claimed or Timeout. A timeout or an interruption claims nothing and
-        stops nothing. With `keep`, the result stays claimable. A later wait with the same `key`,
-        from another process too, gets the result again.
-        """
-        return _drive(self._twin.wait(timeout, keep=keep, key=key))
+        """Claim the result, write its stdout and stderr to ours, and return its value."""
+        return _drive(self._twin.wait(timeout, keep=keep, key=key, by=by))
 
     def capture(
         self,
@@ -66,9 +63,21 @@ class Handle(handle.AnyHandle[T_co]):
         keep: bool = False,
         check: bool = True,
         key: str | None = None,
+        by: str | None = None,
     ) -> Result[T_co]:
-        """Like `wait`, but hand the bytes over. With `check=False`, a failure is returned too."""
-        return _drive(self._twin.capture(timeout, keep=keep, check=check, key=key))
+        """Like `wait`, but return the bytes. With `check=False`, a failure is returned too."""
+        return _drive(self._twin.capture(timeout, keep=keep, check=check, key=key, by=by))
+
+    def stream(self, stream: Stream = "stdout", offset: int = 0) -> Generator[Piece, None, None]:
+        """Its output as it comes, from `offset` (negative: from the end) until it has settled."""
+        pieces = self._twin.stream(stream, offset)
+        try:
+            while True:
+                yield _drive(pieces.__anext__())
+        except StopAsyncIteration:
+            return
+        finally:
+            _drive(pieces.aclose())
 
     poll = _blocking(handle.Handle.poll)
     is_done = _blocking(handle.Handle.is_done)
@@ -89,13 +98,8 @@ class _Block:
         _drive(self._twin.__aenter__())
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        _drive(self._twin.__aexit__(kind, error, traceback))
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        _drive(self._twin.__aexit__(kind, error, trace))
 
 
 class Events(_Block):
@@ -132,7 +136,7 @@ class _Scope(_Block):
         return Handle(_drive(self._twin.watch(body, title=title, **options)))
 
     def gather(self, **options: Unpack[GatherOptions]) -> "Gather":
-        """A block that owns the workers born in it, and that none of them outlives."""
+        """A block that owns the workers started in it, and that none of them outlives."""
         return Gather(self._twin.gather(**options))
 
     def run(
@@ -149,7 +153,7 @@ class _Scope(_Block):
         check: bool = True,
         **options: Unpack[SpawnOptions],
     ) -> Result[T]:
-        """Like `run`, but hand the bytes over instead of writing them."""
+        """Like `run`, but return the bytes instead of writing them."""
         return _drive(self._twin.capture(body, timeout=timeout, check=check, **options))
 
     def par(
@@ -248,9 +252,9 @@ class Session(_Scope):
 
 def session(name: str | None = None, **options: Unpack[SessionOptions]) -> Session:
     """A fresh session that ends with this process at the latest, or the one called `name`."""
-    return Session(sessions.new_session(Pool, name, options)).__enter__()
+    return Session(sessions.new_session(BlockingTransport, name, options)).__enter__()
 
 
 def current() -> Session:
     """The scope of the worker that this code runs in: what it spawns are that worker's children."""
-    return Session(sessions.current_session(Pool))
+    return Session(sessions.current_session(BlockingTransport))

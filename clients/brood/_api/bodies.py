@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, overload
 
 import msgspec
 
-from brood._api import caller
-from brood._api.copies import importable_name, is_plain, pickled
+from brood._api.channel import directory
+from brood._api.pickling import importable_name, is_plain, pickled
 from brood._api.restore import Restore, as_annotated, as_each, as_first, as_is
 from brood.body import call_named
 from brood_protocol import bodies as wire
@@ -56,7 +56,7 @@ class Call(Task[T_co]):
     def encode(self) -> tuple[wire.Body, Restore]:
         function, args, kwargs = self.function, self.args, self.kwargs
         restore = as_is if isinstance(function, str) else as_annotated(function)
-        python, path = _interpreter(sys.executable, caller.directory(), *sys.path)
+        python, path = _interpreter(sys.executable, directory(), *sys.path)
         name = function if isinstance(function, str) else importable_name(function)
         if name and is_plain(args) and is_plain(kwargs):
             return wire.PythonBody(name, None, args or None, kwargs or None, python, path), restore

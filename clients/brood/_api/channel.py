@@ -1,69 +1,84 @@
-"""Calls to one session of one engine, with keys and retries."""
+"""The client core as the Python API uses it: parameters filled in, and answers given types."""
 
 import contextlib
 import contextvars
-import functools
-import itertools
 import os
-import time
+import sys
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from brood._api import caller
-from brood._api.transport import Transport
-from brood.endpoint import Outage, Unreachable, new_key, shortened
-from brood.errors import BroodError, InvalidParams, from_wire
-from brood_common.home import pid_namespace
+from brood._core import caller
+from brood._core.cleanup import or_abandon
+from brood._core.client import Client, Request, new_key
+from brood._core.transport import Transport
+from brood.errors import BroodError, Conflict, InvalidParams, translated
 from brood_protocol.methods import METHODS
 
-current_gathers: contextvars.ContextVar[Mapping[tuple[str, str], int]] = contextvars.ContextVar(
-    "brood_gathers",
-    default={},  # noqa: B039 - replaced, never changed
+current_gathers: contextvars.ContextVar[Mapping[tuple[str, str], "Identified"]] = (
+    contextvars.ContextVar(
+        "brood_gathers",
+        default={},  # noqa: B039 - replaced, never changed
+    )
 )
 """The innermost open `gather` block, by engine and session."""
 
 _FIELDS = {name: frozenset(method.params.__struct_fields__) for name, method in METHODS.items()}
 _MOST_INTERRUPTED = 10_000
 
-_numbers = itertools.count(1)
-_encode = msgspec.json.Encoder().encode
+
+class Codec:
+    decode = msgspec.json.Decoder().decode
+
+    @staticmethod
+    def encode(value: Any) -> bytes:
+        try:
+            return msgspec.json.encode(value)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidParams(f"an argument cannot be sent as JSON ({error})") from None
 
 
-def is_interruption(error: BaseException) -> bool:
-    """Whether `error` came from the caller's side, and the engine can still be told of it."""
-    return not isinstance(error, BroodError | Unreachable | GeneratorExit)
+class Identified:
+    """A handle or a gather: an id, and the channel on whose journal that id has its meaning."""
+
+    id: int
+    _channel: "Channel"
 
 
 class Channel:
-    """`opening` is the call that opens the session, if it has yet to be made."""
+    """One session's calls. `opening` is the call that opens the session, until it has been made."""
 
     def __init__(self, transport: Transport, session: str, owner: int | None) -> None:
+        self.client = Client(transport, session, long_lived=True, wants_values=True)
         self.transport, self.session, self.owner = transport, session, owner
         self.scope = (transport.endpoint.address, session)
         self.opening: Callable[[], Coroutine[Any, Any, None]] | None = None
         self._interrupted: dict[object, str] = {}
-        self._shares_pids: bool | None = None
 
     async def ready(self) -> None:
         if self.opening:
-            await self.opening()
+            with translated():
+                await self.opening()
             self.opening = None
 
-    async def call(self, method: str, params: dict[str, Any]) -> Any:
-        if self.opening:
-            await self.ready()
-        return await self.send(method, self.complete(method, params))
+    async def call(self, method: str, params: dict[str, Any], undo: bool = False) -> Any:
+        """The typed result. With `undo`, an interruption cancels what the call has started."""
+        request = await self.prepare(method, params)
+        with translated(params.get("encoding")):
+            sending = self.client.send(request)
+            answer = await (or_abandon(self.client, request, sending) if undo else sending)
+        return msgspec.convert(answer, METHODS[method].result)
 
-    def complete(self, method: str, params: dict[str, Any]) -> dict[str, Any]:
-        """Add to `params` whichever of the session, a key, the owner and the caller belong."""
+    async def prepare(self, method: str, params: dict[str, Any]) -> Request:
+        """Add whichever of the session, a key, the owner and the caller the method takes."""
         fields = _FIELDS.get(method)
         if fields is None:
             raise ValueError(f"there is no method {method!r}; the methods are {', '.join(METHODS)}")
         for clock in ("timeout", "deadline"):
             if params.get(clock) != params.get(clock):  # JSON would make it null: no limit at all
-                raise InvalidParams(f"{method}: `{clock}` is NaN; give seconds, or None")
+                raise InvalidParams(f"`{clock}` is NaN; give seconds, or None")
+        await self.ready()
         if "session" in fields:
             params.setdefault("session", self.session)
         if "key" in fields and "key" not in params:
@@ -71,29 +86,20 @@ class Channel:
         if "owner" in fields and "owner" not in params and params["session"] == self.session:
             params["owner"] = current_gathers.get().get(self.scope, self.owner)
         if "caller" in fields and "caller" not in params:
-            params["caller"] = caller.encoded()
-        return params
+            endpoint = self.transport.endpoint
+            params["caller"] = caller.describe(endpoint, directory(), caller.environment())
+        if "tether" in params:
+            params["tether"] = await self.tether(params["tether"])
+        for name in ("id", "owner"):
+            if name in params:
+                params[name] = self._id_of(params[name])
+        if isinstance(params.get("ids"), list):
+            params["ids"] = [self._id_of(each) for each in params["ids"]]
+        return Request(method, params)
 
-    async def send(self, method: str, params: dict[str, Any]) -> Any:
-        """The typed result of a call that is repeated until an engine answers it."""
-        began, outage, attempt = time.monotonic(), None, params
-        while True:
-            number, request = encode_request(method, attempt)
-            try:
-                reply = await self.transport.exchange(number, request)
-            except OSError as error:
-                if isinstance(error, TimeoutError) and error.errno is None:
-                    raise  # not the kernel's: a signal handler of the caller's raised it
-                lost: Exception = error
-            else:
-                if reply.error is None:
-                    return _decoder(method)(reply.result)
-                lost = from_wire(reply.error, params.get("encoding"))
-                if not reply.error.data.get("retry"):
-                    raise lost
-            outage = outage or Outage(self.transport.endpoint)
-            await self.transport.pause(outage, lost)
-            attempt = shortened(method, params, time.monotonic() - began)
+    async def tether(self, wanted: bool | int | None) -> int | None:
+        with translated():
+            return await self.client.tether() if wanted is True else wanted or None
 
     @contextlib.contextmanager
     def resumable(self, what: object, key: str | None = None) -> Iterator[str]:
@@ -108,33 +114,23 @@ class Channel:
                 self._interrupted[what] = key
             raise
 
-    async def clean_up(self, cleanup: Coroutine[Any, Any, Any]) -> None:
-        """Undo something while an exception is on its way, which stays the one to be raised."""
-
-        async def quietly() -> None:
-            with contextlib.suppress(BroodError, Unreachable):
-                await cleanup
-
-        await self.transport.finish(quietly())
-
-    async def tether(self, wanted: bool | int) -> int | None:
-        """The pid to tether to. This process's own means nothing in another pid namespace."""
-        if wanted is not True:
-            return wanted or None
-        if self._shares_pids is None:
-            info = await self.send("engine.info", {})
-            self._shares_pids = info.pid_namespace == pid_namespace()
-        return os.getpid() if self._shares_pids else None
+    def _id_of(self, given: object) -> object:
+        if not isinstance(given, Identified):
+            return given
+        journals = given._channel.transport.endpoint.journal, self.transport.endpoint.journal
+        if all(journals) and journals[0] != journals[1]:
+            raise Conflict(
+                f"id {given.id} is from another engine, or from a state folder that has since "
+                "been replaced; here it would name a different worker"
+            )
+        return given.id
 
 
-def encode_request(method: str, params: dict[str, Any]) -> tuple[int, bytes]:
-    number = next(_numbers)
+def directory() -> str:
+    """The current one. If it was deleted, Linux still names it, and a spawn in it says so."""
     try:
-        return number, _encode({"jsonrpc": "2.0", "id": number, "method": method, "params": params})
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InvalidParams(f"{method}: an argument cannot be sent as JSON ({error})") from None
-
-
-@functools.cache
-def _decoder(method: str) -> Callable[[msgspec.Raw], Any]:
-    return msgspec.json.Decoder(METHODS[method].result).decode
+        return os.getcwd()
+    except FileNotFoundError:
+        if sys.platform != "linux":
+            raise
+        return os.readlink("/proc/self/cwd")

@@ -1,4 +1,4 @@
-"""Hands claimed results to the caller: every byte, and then the ending."""
+"""Hands claimed results to the caller: every byte, and then the outcome."""
 
 import codecs
 import io
@@ -8,45 +8,31 @@ from typing import Any, TextIO
 
 from brood._api.channel import Channel
 from brood._api.result import Result
-from brood.errors import OutputLost, WorkerFailed
-from brood_protocol import data
-
-VIEW = {"encoding": "base64", "limit": 1 << 16}
-"""Most output fits in the reply. What does not is fetched raw, in pieces."""
-
-
-async def replay(channel: Channel, method: str, params: dict[str, Any]) -> list[Result[Any]]:
-    """Make a claiming call, and write the output of its results to this process's streams."""
-    return await _deliver(channel, method, params, _replay)
+from brood._core import output
+from brood._core.cleanup import or_abandon
+from brood._core.refusal import Json
+from brood.errors import OutputLost, WorkerFailed, from_refusal, translated
 
 
-async def capture(
-    channel: Channel, method: str, params: dict[str, Any], check: bool
-) -> Result[Any]:
-    """Make a claiming call, and give its one result with the whole of its output."""
-    [result] = await _deliver(channel, method, params, _capture, check)
-    return result
-
-
-async def _deliver(
-    channel: Channel, method: str, params: dict[str, Any], hand_over: Any, check: bool = True
+async def claim(
+    channel: Channel, method: str, params: Json, *, capture: bool = False, check: bool = True
 ) -> list[Result[Any]]:
-    params.update(VIEW)
-    failure = None
-    try:
-        answer = await channel.call(method, params)
-        claimed = answer if isinstance(answer, list) else [answer]
-        results = [Result.from_wire(each, "base64") for each in claimed]
-        pairs = list(zip(claimed, results, strict=True))
-    except WorkerFailed as error:
-        failure, results = error, error.results
-        pairs = [(error.data["result"], error.result)]
-        if "results" in error.data:
-            pairs = list(zip(error.data["results"], results, strict=True))
-    losses = []
-    for sent, result in pairs:
-        if missing := await hand_over(channel, sent, result):
-            losses.append(OutputLost(result, missing))
+    """Make a claiming call, and write the output of its results to this process's streams.
+
+    With `capture`, put the whole output in the results instead.
+    """
+    client, request = channel.client, await channel.prepare(method, params | output.REPLAY_VIEW)
+    with translated("base64"):
+        answers, refusal = await or_abandon(client, request, client.claim(request))
+        failure = refusal and from_refusal(refusal, "base64")
+        if isinstance(failure, WorkerFailed):
+            results = failure.results
+        else:
+            results = [Result.from_wire(answer, "base64") for answer in answers]
+        losses = []
+        for answer, result in zip(answers, results, strict=True):
+            if missing := await (_capture if capture else _replay)(channel, answer, result):
+                losses.append(OutputLost(result, missing))
     if failure and check:
         for loss in losses:
             failure.add_note(str(loss))
@@ -56,35 +42,24 @@ async def _deliver(
     return results
 
 
-async def _replay(channel: Channel, sent: data.Result, result: Result[Any]) -> int:
+async def _replay(channel: Channel, answer: Json, result: Result[Any]) -> int:
     missing = 0
-    for stream in data.STREAMS:
-        size, target = getattr(sent, stream).size, getattr(sys, stream)
-        if size and target is not None:
+    for stream in output.STREAMS:
+        if answer[stream]["size"] and (target := getattr(sys, stream)) is not None:
             write, end = _writer(target)
-            missing += await _copy(channel, result, stream, size, write)
+            missing += await output.replay(channel.transport, answer, stream, write)
             end()
     return missing
 
 
-async def _capture(channel: Channel, sent: data.Result, result: Result[Any]) -> int:
+async def _capture(channel: Channel, answer: Json, result: Result[Any]) -> int:
     if result.omitted:
         result.omitted = 0
-        for stream in data.STREAMS:
-            whole, size = io.BytesIO(), getattr(sent, stream).size
-            result.omitted += await _copy(channel, result, stream, size, whole.write)
+        for stream in output.STREAMS:
+            whole = io.BytesIO()
+            result.omitted += await output.replay(channel.transport, answer, stream, whole.write)
             setattr(result, stream, whole.getvalue())
     return result.omitted
-
-
-async def _copy(
-    channel: Channel, result: Result[Any], stream: str, size: int, write: Callable[[bytes], object]
-) -> int:
-    at_hand = getattr(result, stream)
-    if len(at_hand) < size:
-        return await channel.transport.copy_output(result.id, stream, write, size)
-    write(at_hand)
-    return 0
 
 
 def _writer(target: TextIO) -> tuple[Callable[[bytes], object], Callable[[], object]]:

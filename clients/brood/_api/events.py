@@ -1,4 +1,4 @@
-"""A session's events, as a stream that loses and repeats none."""
+"""A session's events, as an iterator that loses and repeats none."""
 
 import collections
 from collections.abc import Generator
@@ -6,15 +6,12 @@ from typing import Any, Self
 
 import msgspec
 
-from brood._api.channel import Channel, encode_request
-from brood._api.transport import Feed
-from brood.endpoint import Outage
-from brood.errors import Expired, UnknownSession, from_wire
-from brood_protocol.events import ClosedEvent, Event, LineEvent, Subscribed
+from brood._api.channel import Channel
+from brood._core.events import EventReader
+from brood.errors import Expired, UnknownSession, translated
+from brood_protocol.events import ClosedEvent, Event, LineEvent
 
 _LONG_POLL = 3600.0
-
-_decode_event = msgspec.json.Decoder(Event | LineEvent).decode
 
 
 class Events:
@@ -26,18 +23,19 @@ class Events:
     def __init__(self, channel: Channel, after: int, timeout: float | None, lines: bool) -> None:
         self.after = after
         self._channel, self._timeout, self._lines = channel, timeout, lines
-        self._fetched = after
+        self._reader = EventReader(channel.client, after)
         self._waiting: collections.deque[Event | LineEvent] = collections.deque()
-        self._feed: Feed | None = None
-        self._began = self._ended = self._gap = False
+        self._began = self._ended = False
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> Self:
         await self._channel.ready()
-        if self._lines and self._feed is None:
-            await self._listen(receive=False)
+        if self._lines:
+            with translated():
+                await self._reader.subscribe()
+            self._began = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -47,17 +45,10 @@ class Events:
         return self
 
     async def __anext__(self) -> Event | LineEvent:
-        while not (self._waiting or self._ended or self._gap):
-            try:
-                found = await (self._listen() if self._lines else self._poll())
-            except UnknownSession:
-                if not self._began:
-                    raise
-                found = False
-            if not found:
-                await self.close()
-        if self._gap:
-            self._gap = False
+        while not (self._waiting or self._ended or self._reader.gap):
+            await self._fetch()
+        if self._reader.gap:
+            self._reader.gap = False
             raise Expired(
                 f"events: some events after {self.after} have expired; "
                 "workers() gives the present state, and this stream can go on"
@@ -75,60 +66,23 @@ class Events:
         """End the stream. Only one with `lines` holds a connection that needs this."""
         self._ended = True
         self._waiting.clear()
-        await self._hang_up()
+        await self._reader.close()
 
-    async def _poll(self) -> bool:
-        """Pulled, not pushed, so that `wake` is as of the moment that the reader asks."""
-        timeout = _LONG_POLL if self._timeout is None else self._timeout
-        page = await self._channel.call("events", {"after": self._fetched, "timeout": timeout})
-        self._advance(page.next, page.gap)
-        self._waiting.extend(page.events)
-        return bool(page.events) or self._gap or self._timeout is None
-
-    def _advance(self, to: int, gap: bool) -> None:
-        self._gap = gap and self._fetched > 0  # 0 asks for whatever there is
-        self._fetched, self._began = to, True
-
-    async def _listen(self, receive: bool = True) -> bool:
-        outage = None
-        while True:
-            try:
-                feed = self._feed or await self._subscribe()
-                if self._gap or not receive:
-                    return True
-                message = await feed.receive(self._timeout)
-                break
-            except OSError as error:
-                await self._hang_up()
-                outage = outage or Outage(self._channel.transport.endpoint)
-                await self._channel.transport.pause(outage, error)
-        if message is not None:
-            event = _decode_event(message.params)
-            self._waiting.append(event)
-            self._fetched = getattr(event, "seq", self._fetched)
-        return message is not None
-
-    async def _subscribe(self) -> Feed:
+    async def _fetch(self) -> None:
         await self._channel.ready()
-        feed = await self._channel.transport.open_feed()
+        reader, timeout = self._reader, self._timeout
         try:
-            params = {"session": self._channel.session, "after": self._fetched}
-            await feed.send(encode_request("subscribe", params)[1])
-            while (reply := await feed.receive(None)) is None or reply.id is None:
-                pass
-            if reply.error and reply.error.data.get("retry"):
-                raise ConnectionResetError(reply.error.message)
-            if reply.error:
-                raise from_wire(reply.error, None)
-        except BaseException:
-            await feed.close()
-            raise
-        subscribed = msgspec.json.decode(reply.result, type=Subscribed)
-        self._advance(subscribed.next, subscribed.gap)
-        self._feed = feed
-        return feed
-
-    async def _hang_up(self) -> None:
-        feed, self._feed = self._feed, None
-        if feed is not None:
-            await feed.close()
+            with translated():
+                if self._lines:
+                    events = await reader.receive(timeout)
+                else:  # polled, so that `wake` is as of the moment at which the caller asks
+                    events = await reader.poll(_LONG_POLL if timeout is None else timeout)
+        except UnknownSession:
+            if not self._began:
+                raise
+            return await self.close()
+        self._began = True
+        self._waiting += msgspec.convert(events, list[Event | LineEvent])
+        if not (events or reader.gap or timeout is None):
+            await self.close()
+        return None

@@ -1,25 +1,25 @@
 """A worker, seen from its client."""
 
 import signal as signals
-from collections.abc import Generator
+from collections.abc import AsyncGenerator, Generator
 from typing import Any, Generic, Literal, NoReturn, TypeAlias, cast
 
 from brood._api import delivery
 from brood._api.bodies import T_co
-from brood._api.channel import Channel
+from brood._api.channel import Channel, Identified
 from brood._api.restore import Restore
-from brood._api.result import Result
+from brood._api.result import Piece, Result
+from brood._core.output import OutputReader
+from brood.errors import translated
 from brood_protocol import data
 from brood_protocol.data import Written
 
 Encoding: TypeAlias = Literal["text", "base64", "clean"]
 
 
-class AnyHandle(Generic[T_co]):
+class AnyHandle(Identified, Generic[T_co]):
     """What the handles of `brood` and `brood.aio` share. Two are equal if their worker is."""
 
-    id: int
-    _channel: Channel
     _restore: Restore
 
     def __repr__(self) -> str:
@@ -28,7 +28,11 @@ class AnyHandle(Generic[T_co]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, AnyHandle):
             return NotImplemented
-        return (self.id, self._channel.scope) == (other.id, other._channel.scope)
+        return self._identity() == other._identity()
+
+    def _identity(self) -> object:
+        channel = self._channel
+        return self.id, channel.scope, channel.transport.endpoint.journal
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -47,18 +51,21 @@ class Handle(AnyHandle[T_co]):
         return self.wait().__await__()
 
     async def wait(
-        self, timeout: float | None = None, *, keep: bool = False, key: str | None = None
+        self,
+        timeout: float | None = None,
+        *,
+        keep: bool = False,
+        key: str | None = None,
+        by: str | None = None,
     ) -> T_co:
         """Claim the result, write its stdout and stderr to ours, and return its value.
 
         Raises WorkerFailed, Claimed or Timeout. A timeout or an interruption claims nothing and
         stops nothing. With `keep`, the result stays claimable. A later wait with the same `key`,
-        from another process too, gets the result again.
+        from another process too, gets the result again. `by` says who is acting from outside the
+        session: nothing is claimed, and the session still hears that the worker has ended.
         """
-        with self._channel.resumable((self.id, keep), key) as key:
-            params = {"id": self.id, "timeout": timeout, "keep": keep, "key": key}
-            [result] = await delivery.replay(self._channel, "await", params)
-        return cast(T_co, self._restore(result.value))
+        return (await self._claim(timeout, keep, key, by)).value
 
     async def capture(
         self,
@@ -67,15 +74,29 @@ class Handle(AnyHandle[T_co]):
         keep: bool = False,
         check: bool = True,
         key: str | None = None,
+        by: str | None = None,
     ) -> Result[T_co]:
-        """Like `wait`, but hand the bytes over instead of writing them.
+        """Like `wait`, but return the bytes. With `check=False`, a failure is returned too."""
+        return await self._claim(timeout, keep, key, by, capture=True, check=check)
 
-        With `check=False`, a failure is returned like any other result.
+    async def stream(
+        self, stream: data.Stream = "stdout", offset: int = 0
+    ) -> AsyncGenerator[Piece, None]:
+        """Its output as it comes, from `offset` (negative: from the end) until it has settled.
+
+        No byte is skipped or repeated, across restarts of the engine too. Claims nothing.
         """
-        with self._channel.resumable((self.id, keep), key) as key:
-            params = {"id": self.id, "timeout": timeout, "keep": keep, "key": key}
-            result = await delivery.capture(self._channel, "await", params, check)
-        return restored(result, self._restore)
+        if stream not in data.STREAMS or type(offset) is not int:
+            raise ValueError('stream takes "stdout" or "stderr", and then an offset in bytes')
+        await self.is_done()  # the route for raw output does not check the session
+        reader, counted = OutputReader(self._channel.transport, self.id, stream, offset), 0
+        try:
+            with translated():
+                while piece := await reader.read():
+                    yield Piece(reader.offset - len(piece), piece, reader.missing - counted)
+                    counted = reader.missing
+        finally:
+            await reader.close()
 
     async def poll(self, *, limit: int | None = None, encoding: Encoding = "text") -> data.Sample:
         """The output so far and, once it has settled, the outcome. Claims nothing."""
@@ -89,15 +110,18 @@ class Handle(AnyHandle[T_co]):
         """Its title, state, owner and times."""
         return cast(data.WorkerRow, await self._call("worker"))
 
-    async def cancel(self, *, keep: bool = False, wait: bool | None = None) -> data.WorkerRow:
+    async def cancel(
+        self, *, keep: bool = False, wait: bool | None = None, by: str | None = None
+    ) -> data.WorkerRow:
         """Stop it and all that is under it, and claim its result. Returns once all is dead.
 
         With `keep`, ask it to stop and return at once: `wait` then gives its partial result.
+        `by` is as in `wait`.
         """
-        return cast(data.WorkerRow, await self._call("cancel", keep=keep, wait=wait))
+        return cast(data.WorkerRow, await self._call("cancel", keep=keep, wait=wait, by=by))
 
     async def discard(self) -> data.WorkerRow:
-        """Say that nobody wants its ending. It runs on until its owner ends."""
+        """Say that nobody wants its result. It runs on until its owner ends."""
         return cast(data.WorkerRow, await self._call("discard"))
 
     async def read(
@@ -149,8 +173,15 @@ class Handle(AnyHandle[T_co]):
         return cast(data.Match, await self._call("wait_for", timeout=timeout, **condition))
 
     async def _call(self, method: str, **params: Any) -> Any:
-        params["id"] = self.id
-        return await self._channel.call(method, params)
+        return await self._channel.call(method, {"id": self.id, **params})
+
+    async def _claim(
+        self, timeout: float | None, keep: bool, key: str | None, by: str | None, **how: bool
+    ) -> Result[T_co]:
+        with self._channel.resumable((self.id, keep, by), key) as key:
+            params = {"id": self.id, "timeout": timeout, "keep": keep, "key": key, "by": by}
+            [result] = await delivery.claim(self._channel, "await", params, **how)
+        return restored(result, self._restore)
 
 
 def restored(result: Result[Any], restore: Restore) -> Result[Any]:

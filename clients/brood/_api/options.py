@@ -2,20 +2,14 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal, Protocol, TypedDict
+from typing import Any, Literal, TypedDict
 
 from brood._api.bodies import Argument
+from brood._api.channel import Identified
 from brood_protocol.bodies import to_text
 
 
-class Owner(Protocol):
-    """A handle or a gather."""
-
-    @property
-    def id(self) -> int: ...
-
-
-class Place(TypedDict, total=False):
+class ProcessOptions(TypedDict, total=False):
     cwd: Argument | None
     """Default: the caller's."""
     env: Mapping[str, Argument | None] | None
@@ -25,13 +19,15 @@ class Place(TypedDict, total=False):
     umask: int | None
 
 
-class WatchOptions(Place, total=False):
-    owner: Owner | int | None
+class WatchOptions(ProcessOptions, total=False):
+    owner: Identified | int | None
     """Default: the innermost `gather` block, else the worker that the session was joined from."""
     deadline: float | None
     """Stop the worker after this many seconds."""
+    tether: bool | int | None
+    """Cancel the worker when this process (True) or that pid ends."""
     discard: bool
-    """Nobody wants its ending: it is not joined, and its failure is not reported."""
+    """Nobody wants its result: it is not waited for, and its failure is not reported."""
     meta: Any
     """The caller's own JSON, shown in rows and events."""
     merge: bool
@@ -55,13 +51,13 @@ class SpawnOptions(WatchOptions, total=False):
 
 class GatherOptions(TypedDict, total=False):
     title: str | None
-    owner: Owner | int | None
+    owner: Identified | int | None
     deadline: float | None
     """Cancel its workers, and fail, after this many seconds."""
     announce: bool
     """Send events for its workers."""
     tether: bool | int
-    """Halt it when this process (the default) or that pid ends."""
+    """Cancel its workers when this process (the default) or that pid ends."""
 
 
 class Policy(TypedDict, total=False):
@@ -83,23 +79,18 @@ class Address(TypedDict, total=False):
     """Default: BROOD_TOKEN."""
 
 
-class SessionOptions(Place, Policy, Address, total=False):
+class SessionOptions(ProcessOptions, Policy, Address, total=False):
     policy: Policy | None
     """The rules in one mapping, as the protocol has them."""
     tether: bool | int
     """Close it when this process or that pid ends. Default: True for a fresh session only."""
 
 
-def refuse_unknown(verb: str, options: Mapping[str, Any], allowed: Any) -> None:
-    if not allowed.__optional_keys__.issuperset(options):
-        unknown = next(name for name in options if name not in allowed.__optional_keys__)
-        known = ", ".join(allowed.__annotations__)
-        raise TypeError(f"{verb}: there is no option {unknown!r}; the options are {known}")
-
-
 def encode(verb: str, options: Mapping[str, Any], allowed: Any) -> dict[str, Any]:
     """The parameters that `options` stand for. `allowed` is one of the classes above."""
-    refuse_unknown(verb, options, allowed)
+    if unknown := [name for name in options if name not in allowed.__optional_keys__]:
+        known = ", ".join(allowed.__annotations__)
+        raise TypeError(f"{verb}: there is no option {unknown[0]!r}; the options are {known}")
     params = {name: value for name, value in options.items() if value is not None}
     if "cwd" in params:
         params["cwd"] = _text(verb, "cwd", params["cwd"])
@@ -110,8 +101,6 @@ def encode(verb: str, options: Mapping[str, Any], allowed: Any) -> dict[str, Any
             name: None if value is None else _text(verb, f"env[{name!r}]", value)
             for name, value in params["env"].items()
         }
-    if "owner" in params:
-        params["owner"] = getattr(params["owner"], "id", params["owner"])
     match params.get("pty"):
         case bool(wanted):
             params["pty"] = {} if wanted else None

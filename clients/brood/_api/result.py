@@ -4,6 +4,8 @@ from binascii import a2b_base64
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
+import msgspec
+
 from brood.status import status_of
 from brood_protocol import data
 
@@ -45,7 +47,8 @@ class Result(Generic[T_co]):
         return status_of(self.outcome)
 
     @staticmethod
-    def from_wire(result: data.Result, encoding: str | None) -> "Result[Any]":
+    def from_wire(answer: dict[str, Any], encoding: str | None) -> "Result[Any]":
+        result = msgspec.convert(answer, data.Result)
         decode = cast(Any, a2b_base64 if encoding == "base64" else str.encode)
         out, err = result.stdout, result.stderr
         stdout = decode(out.data) + decode(out.tail)
@@ -67,3 +70,17 @@ class Result(Generic[T_co]):
             result.left or [],
             result.children or [],
         )
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Bytes of a stream that begin at `offset`. The `dropped` before them are no longer stored."""
+
+    offset: int
+    data: bytes
+    dropped: int = 0
+
+    @property
+    def next(self) -> int:
+        """The offset from which to go on."""
+        return self.offset + len(self.data)

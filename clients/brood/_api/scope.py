@@ -1,23 +1,22 @@
-"""Births: what a session and a gather both offer."""
+"""Starting workers: what a session and a gather both offer."""
 
 import os
-from collections.abc import Callable, Coroutine, Iterable
-from types import TracebackType
-from typing import Any, NoReturn, Self, Unpack, cast
+from collections.abc import Iterable
+from typing import Any, NoReturn, Self, Unpack
 
 from brood._api import bodies, delivery, options
 from brood._api.bodies import Body, FirstOf, Par, T, U
-from brood._api.channel import Channel, current_gathers, is_interruption
+from brood._api.channel import Channel, Identified, current_gathers
 from brood._api.handle import Handle, restored
 from brood._api.options import GatherOptions, SpawnOptions, WatchOptions
 from brood._api.restore import Restore
 from brood._api.result import Result
+from brood._core.cleanup import clean_up, halt_gather
 from brood.endpoint import Unreachable
-from brood.errors import Timeout
 
 
 class Scope:
-    """Somewhere for workers to be born."""
+    """A session or a gather, as the owner of new workers."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -42,9 +41,7 @@ class Scope:
 
         After a Timeout the worker runs on, and the exception's `sample` has its id.
         """
-        params, restore = self._birth("run", body, options)
-        [result] = await self._run(delivery.replay, params, timeout)
-        return cast(T, restore(result.value))
+        return (await self._run("run", body, options, timeout)).value
 
     async def capture(
         self,
@@ -54,9 +51,8 @@ class Scope:
         check: bool = True,
         **options: Unpack[SpawnOptions],
     ) -> Result[T]:
-        """Like `run`, but hand the bytes over instead of writing them."""
-        params, restore = self._birth("capture", body, options)
-        return restored(await self._run(delivery.capture, params, timeout, check), restore)
+        """Like `run`, but return the bytes instead of writing them."""
+        return await self._run("capture", body, options, timeout, capture=True, check=check)
 
     async def par(
         self,
@@ -99,7 +95,7 @@ class Scope:
         return one, other
 
     def gather(self, **options: Unpack[GatherOptions]) -> "Gather":
-        """A block that owns the workers born in it, and that none of them outlives.
+        """A block that owns the workers started in it, and that none of them outlives.
 
         Leaving it waits for those not yet collected, writes their output, and raises the first
         failure. An exception cancels them instead.
@@ -109,49 +105,30 @@ class Scope:
     def _params(self, verb: str, given: Any, allowed: Any) -> dict[str, Any]:
         return options.encode(verb, given, allowed)
 
-    def _birth(self, verb: str, body: Body[Any], given: Any) -> tuple[dict[str, Any], Restore]:
+    def _encode(self, verb: str, body: Body[Any], given: Any) -> tuple[dict[str, Any], Restore]:
         params = self._params(verb, given, SpawnOptions)
         params["body"], restore = bodies.encode(body)
         return params, restore
 
     async def _start(self, method: str, body: Body[T], given: Any) -> Handle[T]:
-        params, restore = self._birth(method, body, given)
-        row = await self._channel.call(method, params)
+        params, restore = self._encode(method, body, given)
+        # Without a key, nobody could find the worker of an interrupted spawn again.
+        row = await self._channel.call(method, params, undo="key" not in params)
         return Handle(self._channel, row.id, restore)
 
     async def _run(
-        self,
-        deliver: Callable[..., Coroutine[Any, Any, T]],
-        params: dict[str, Any],
-        timeout: float | None,
-        *how: bool,
-    ) -> T:
-        await self._channel.ready()
-        params["timeout"] = timeout
-        self._channel.complete("run", params)
-        try:
-            return await deliver(self._channel, "run", params, *how)
-        except BaseException as error:
-            if is_interruption(error):
-                await self._channel.clean_up(self._abandon(params))
-            raise
-
-    async def _abandon(self, run: dict[str, Any]) -> None:
-        """Only a repeat of the call, under its key, can tell which worker it started."""
-        try:
-            await self._channel.send("run", {**run, "timeout": 0, "limit": 0})
-        except Timeout as running:
-            if running.sample:
-                await self._channel.call("cancel", {"id": running.sample.id})
+        self, verb: str, body: Body[T], given: Any, timeout: float | None, **how: bool
+    ) -> Result[T]:
+        params, restore = self._encode(verb, body, given)
+        [result] = await delivery.claim(self._channel, "run", {**params, "timeout": timeout}, **how)
+        return restored(result, restore)
 
 
-class Gather(Scope):
-    """An owner for the length of a block. Afterwards, `results` holds what it joined.
+class Gather(Scope, Identified):
+    """An owner for the length of a block. Afterwards, `results` holds what it collected.
 
     Tasks started in the block spawn into it. Threads do not inherit it: they use its own `spawn`.
     """
-
-    id: int
 
     def __init__(self, channel: Channel, params: dict[str, Any]) -> None:
         super().__init__(channel)
@@ -161,35 +138,20 @@ class Gather(Scope):
     async def __aenter__(self) -> Self:
         if hasattr(self, "id"):
             raise RuntimeError("a gather is entered once; call gather() again for another")
-        tether = await self._channel.tether(self._opening.get("tether", True))
-        row = await self._channel.call("gather.open", {**self._opening, "tether": tether})
+        row = await self._channel.call("gather.open", {"tether": True, **self._opening}, undo=True)
         self.id, self._pid, self._outer = row.id, os.getpid(), current_gathers.get()
-        current_gathers.set({**self._outer, self._channel.scope: self.id})
+        current_gathers.set({**self._outer, self._channel.scope: self})
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         current_gathers.set(self._outer)
         if self._pid != os.getpid():  # a forked child is leaving its parent's block
             return
-        if error is not None:
-            if not isinstance(error, Unreachable):
-                await self._halt()
-            return
-        try:
-            self.results = await delivery.replay(self._channel, "gather.close", {"id": self.id})
-        except BaseException as interruption:
-            if is_interruption(interruption):
-                await self._halt()
-            raise
-
-    async def _halt(self) -> None:
-        halt = self._channel.call("gather.close", {"id": self.id, "halt": True, "limit": 0})
-        await self._channel.clean_up(halt)
+        client = self._channel.client
+        if error is None:
+            self.results = await delivery.claim(self._channel, "gather.close", {"id": self.id})
+        elif not isinstance(error, Unreachable):
+            await clean_up(client, halt_gather(client, self.id))
 
     def _params(self, verb: str, given: Any, allowed: Any) -> dict[str, Any]:
         if not hasattr(self, "id"):

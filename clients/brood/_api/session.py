@@ -3,22 +3,28 @@
 import functools
 import os
 from collections.abc import Callable, Generator, Iterable
-from types import TracebackType
-from typing import Any, Literal, Self, Unpack, cast, overload
+from typing import Any, Literal, Self, TypeAlias, Unpack, cast, overload
 
-from brood._api import bodies, caller, delivery, options
+import msgspec
+
+from brood._api import bodies, delivery, options
 from brood._api.bodies import Command, T
-from brood._api.channel import Channel, is_interruption
+from brood._api.channel import Channel, Codec, directory
 from brood._api.events import Events
 from brood._api.handle import AnyHandle, Handle
-from brood._api.options import Address, Place, Policy, SessionOptions
+from brood._api.options import Address, Policy, ProcessOptions, SessionOptions
 from brood._api.restore import Restore, as_checked, as_is
 from brood._api.scope import Scope
-from brood._api.transport import Transport
-from brood.endpoint import Endpoint, Unreachable, new_key
-from brood.errors import UnobservedFailures
+from brood._core.cleanup import clean_up, close_session, or_abandon
+from brood._core.client import Request, new_key
+from brood._core.transport import Transport
+from brood.endpoint import Endpoint, Unreachable
+from brood.errors import BroodError, UnobservedFailures
 from brood_protocol import data
 from brood_protocol.bodies import to_text
+
+Worker: TypeAlias = AnyHandle[Any] | int
+TransportClass: TypeAlias = Callable[[Endpoint, Codec], Transport]
 
 
 class Session(Scope):
@@ -47,18 +53,13 @@ class Session(Scope):
             raise
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._closer != os.getpid() or isinstance(error, Unreachable):
             await self.disconnect()
         elif error is None:
             await self.close("wait")
         else:
-            await self._channel.clean_up(self._abort(error))
+            await clean_up(self._channel.client, self._abort(error))
 
     async def close(self, running: Literal["cancel", "wait"] = "cancel") -> data.SessionReport:
         """End the session, named or not. Raises UnobservedFailures if there are any.
@@ -69,8 +70,8 @@ class Session(Scope):
             report = await self._channel.call("session.close", {"running": running})
             self._closer = None
         except BaseException as error:
-            if running == "wait" and is_interruption(error):
-                await self._channel.clean_up(self._abort(error))
+            if not isinstance(error, BroodError | Unreachable | GeneratorExit):
+                await clean_up(self._channel.client, self._abort(error))
             raise
         finally:
             await self.disconnect()
@@ -79,15 +80,20 @@ class Session(Scope):
         return cast(data.SessionReport, report)
 
     async def _abort(self, error: BaseException) -> None:
+        """Close the session because of `error`, which then also tells of unobserved failures."""
         try:
-            await self.close()
-        except UnobservedFailures as failures:
+            report = await close_session(self._channel.client, self.name)
+        finally:
+            await self.disconnect()
+        self._closer = None
+        if unobserved := msgspec.convert(report, data.SessionReport).unobserved:
+            failures = str(UnobservedFailures(unobserved))
             if isinstance(error, SystemExit) and not error.code:
-                raise SystemExit(str(failures)) from None  # a clean exit would print no note
-            error.add_note(str(failures))
+                raise SystemExit(failures) from None  # a clean exit would print no note
+            error.add_note(failures)
 
     async def disconnect(self) -> None:
-        """Let go of the connections, and leave the session as it is. Later calls reconnect."""
+        """Close the connections, and leave the session as it is. Later calls reconnect."""
         await self._channel.transport.close()
 
     async def call(self, method: str, /, **params: Any) -> Any:
@@ -108,48 +114,56 @@ class Session(Scope):
             raise TypeError(f"worker takes an id, as in worker(handle.id), not {id!r:.60}")
         return Handle(self._channel, id, as_is if type is Any else as_checked(id, type))
 
-    async def poll(self, worker: AnyHandle[Any] | int) -> data.Sample:
+    async def poll(self, worker: Worker) -> data.Sample:
         """A handle's `poll`, also by id."""
-        return await self._handle("poll", worker).poll()
+        return cast(data.Sample, await self._about("poll", worker))
 
-    async def is_done(self, worker: AnyHandle[Any] | int) -> bool:
+    async def is_done(self, worker: Worker) -> bool:
         """A handle's `is_done`, also by id."""
-        return await self._handle("is_done", worker).is_done()
+        return cast(bool, await self._about("is_done", worker))
 
     async def cancel(
-        self, worker: AnyHandle[Any] | int, *, keep: bool = False, wait: bool | None = None
+        self, worker: Worker, *, keep: bool = False, wait: bool | None = None, by: str | None = None
     ) -> data.WorkerRow:
         """A handle's `cancel`, also by id."""
-        return await self._handle("cancel", worker).cancel(keep=keep, wait=wait)
+        row = await self._about("cancel", worker, keep=keep, wait=wait, by=by)
+        return cast(data.WorkerRow, row)
 
-    async def discard(self, worker: AnyHandle[Any] | int) -> data.WorkerRow:
+    async def discard(self, worker: Worker) -> data.WorkerRow:
         """A handle's `discard`, also by id."""
-        return await self._handle("discard", worker).discard()
+        return cast(data.WorkerRow, await self._about("discard", worker))
 
-    def _handle(self, verb: str, worker: AnyHandle[Any] | int) -> Handle[Any]:
-        if not isinstance(worker, AnyHandle | int):
-            raise TypeError(f"{verb} takes one handle or id, as in {verb}(s.spawn(a))")
-        return self.worker(worker.id if isinstance(worker, AnyHandle) else worker)
+    async def _about(self, method: str, worker: Worker, **params: Any) -> Any:
+        if not (isinstance(worker, AnyHandle) or type(worker) is int):
+            raise TypeError(f"{method} takes one handle or id, as in {method}(s.spawn(a))")
+        return await self._channel.call(method, {"id": worker, **params})
 
-    async def detach(self, body: Command, *, title: str, **place: Unpack[Place]) -> data.Detached:
+    async def detach(
+        self, body: Command, *, title: str, **given: Unpack[ProcessOptions]
+    ) -> data.Detached:
         """Start a process that belongs to nobody, and that outlives the session and the engine."""
         if isinstance(body, bodies.Task):
             raise TypeError('detach takes a command, as in detach(["redis-server"], title="db")')
-        params = options.encode("detach", place, Place)
+        params = options.encode("detach", given, ProcessOptions)
         params.update(body=bodies.encode(body)[0], title=title)
         return cast(data.Detached, await self._channel.call("detach", params))
 
     async def await_all(
-        self, workers: Iterable[AnyHandle[T]], *, timeout: float | None = None, keep: bool = False
+        self,
+        workers: Iterable[AnyHandle[T]],
+        *,
+        timeout: float | None = None,
+        keep: bool = False,
+        by: str | None = None,
     ) -> list[T]:
         """Wait for them all, claim them in one step, write their output, and give their values.
 
         Cancels none. Raises the first failure in list order, with all the results.
         """
         ids, restores = _named("await_all", workers, may_be_empty=True)
-        with self._channel.resumable((tuple(ids), keep)) as key:
-            params = {"ids": ids, "timeout": timeout, "keep": keep, "key": key}
-            results = await delivery.replay(self._channel, "await_all", params)
+        with self._channel.resumable((tuple(ids), keep, by)) as key:
+            params = {"ids": ids, "timeout": timeout, "keep": keep, "key": key, "by": by}
+            results = await delivery.claim(self._channel, "await_all", params)
         return [restore(result.value) for restore, result in zip(restores, results, strict=True)]
 
     async def race(
@@ -165,18 +179,9 @@ class Session(Scope):
         """
         ids, restores = _named("race", workers)
         params = {"ids": ids, "timeout": timeout, "deadline": deadline}
-        try:
-            [result] = await delivery.replay(self._channel, "race", params)
-        except BaseException as error:
-            if is_interruption(error):
-                await self._channel.clean_up(self._cancel_all(ids))
-            raise
-        return cast(T, restores[ids.index(result.id)](result.value))
-
-    async def _cancel_all(self, ids: list[int]) -> None:
-        for wait in (False, True):  # all are told first, so that they share one grace
-            for id in ids:
-                await self._channel.clean_up(self._channel.call("cancel", {"id": id, "wait": wait}))
+        [result] = await delivery.claim(self._channel, "race", params)
+        winner = [getattr(each, "id", each) for each in ids].index(result.id)
+        return cast(T, restores[winner](result.value))
 
     async def first_settled(
         self, workers: Iterable[AnyHandle[Any]], *, timeout: float | None = None
@@ -206,55 +211,53 @@ class Session(Scope):
 
 def _named(
     verb: str, workers: Iterable[AnyHandle[Any]], may_be_empty: bool = False
-) -> tuple[list[int], list[Restore]]:
-    """The ids and types of `workers`. An id does as well as a handle."""
+) -> tuple[list[Worker], list[Restore]]:
+    """The list of `workers`, and how to restore each value. An id does as well as a handle."""
     right = f"as in {verb}([s.spawn(a), s.spawn(b)])"
     if isinstance(workers, str | bytes) or not isinstance(workers, Iterable):
         raise TypeError(f"{verb} takes a list of handles, {right}, not {workers!r:.60}")
-    ids, restores = [], []
-    for worker in cast(Iterable[object], workers):
-        if isinstance(worker, AnyHandle):
-            ids.append(worker.id)
-            restores.append(worker._restore)
-        elif type(worker) is int:
-            ids.append(worker)
-            restores.append(as_is)
-        else:
+    ids: list[Worker] = list(workers)
+    for worker in ids:
+        if not (isinstance(worker, AnyHandle) or type(worker) is int):
             raise TypeError(
                 f"{verb} takes handles, {right}, not {worker!r:.60}; par and first_of take bodies"
             )
     if not ids and not may_be_empty:
         raise ValueError(f"{verb}: the list is empty; name at least one worker, {right}")
-    return ids, restores
+    return ids, [getattr(worker, "_restore", as_is) for worker in ids]
 
 
-def new_session(
-    connect: Callable[[Endpoint], Transport], name: str | None, given: SessionOptions
-) -> Session:
+def new_session(connect: TransportClass, name: str | None, given: SessionOptions) -> Session:
     """A session that opens at its first use."""
     params = options.encode("session", given, SessionOptions)
     home, url, token = (params.pop(field, None) for field in Address.__annotations__)
     endpoint = Endpoint(home and os.fspath(home), url, token)
     if name is None:
         # Named here, not by the engine, so that a repeated `session.open` finds the same one.
-        channel = Channel(connect(endpoint), f"py-{os.getpid()}-{os.urandom(5).hex()}", None)
+        channel = Channel(
+            connect(endpoint, Codec()), f"py-{os.getpid()}-{os.urandom(5).hex()}", None
+        )
     else:
-        channel = Channel(connect(endpoint), name, endpoint.scope(name)[1] if name else None)
+        channel = Channel(
+            connect(endpoint, Codec()), name, endpoint.scope(name)[1] if name else None
+        )
     if (cwd := given.get("cwd")) is not None:
-        params["cwd"] = to_text(os.path.join(caller.directory(), os.fsdecode(cwd)))
+        params["cwd"] = to_text(os.path.join(directory(), os.fsdecode(cwd)))
     policy = {rule: params.pop(rule) for rule in Policy.__annotations__ if rule in params}
     policy.update(params.get("policy", {}))
     tether = params.pop("tether", name is None)
     params.update(session=channel.session, key=new_key(), policy=policy or None)
 
     async def open_session() -> None:
-        await channel.send("session.open", {**params, "tether": await channel.tether(tether)})
+        request = Request("session.open", {**params, "tether": await channel.tether(tether)})
+        sending = channel.client.send(request)
+        await (or_abandon(channel.client, request, sending) if name is None else sending)
 
     channel.opening = open_session
     return Session(channel, fresh=name is None)
 
 
-def current_session(connect: Callable[[Endpoint], Transport]) -> Session:
+def current_session(connect: TransportClass) -> Session:
     endpoint = Endpoint()
     name, owner = endpoint.scope()
     if name is None:
@@ -266,8 +269,6 @@ def current_session(connect: Callable[[Endpoint], Transport]) -> Session:
 
 
 @functools.lru_cache(maxsize=4)
-def _joined(
-    connect: Callable[[Endpoint], Transport], address: str, name: str, owner: int | None
-) -> Session:
+def _joined(connect: TransportClass, address: str, name: str, owner: int | None) -> Session:
     """Kept, so that calling `current()` in a loop does not connect each time."""
-    return Session(Channel(connect(Endpoint()), name, owner), fresh=False)
+    return Session(Channel(connect(Endpoint(), Codec()), name, owner), fresh=False)

@@ -1,13 +1,13 @@
-"""Runs an `async def` body, and tells it of SIGTERM at the `await` where it stands."""
+"""Runs an `async def` body, and turns SIGTERM into an exception at its current `await`."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
-import brood.body
+from brood import _runner
 
 
-class Cancelled(brood.body.Cancelled, asyncio.CancelledError):
+class Cancelled(_runner.Cancelled, asyncio.CancelledError):
     """Both, so that the body's handlers and asyncio's own each know it."""
 
     __module__ = "brood"
@@ -17,7 +17,7 @@ class Runner:
     def __init__(self, body: Coroutine[Any, Any, object]) -> None:
         self._body = body
         self._task: asyncio.Task[Any] | None = None
-        self._owed = False
+        self._stop_pending = False
         self._error: BaseException | None = None
 
     def run(self) -> object:
@@ -33,7 +33,7 @@ class Runner:
             return
         if task is None or asyncio.current_task(task.get_loop()) is task:
             raise Cancelled("this worker was told to stop")
-        self._owed = True
+        self._stop_pending = True
         task.get_loop().call_soon_threadsafe(task.cancel)
 
     async def _main(self) -> object:
@@ -56,5 +56,5 @@ class Runner:
                 step, given = self._body.send, (yield awaited)
             except BaseException as error:
                 step, given = self._body.throw, error
-                if self._owed and isinstance(error, asyncio.CancelledError):
-                    self._owed, given = False, Cancelled("this worker was told to stop")
+                if self._stop_pending and isinstance(error, asyncio.CancelledError):
+                    self._stop_pending, given = False, Cancelled("this worker was told to stop")

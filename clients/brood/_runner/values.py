@@ -1,11 +1,10 @@
 """A body's value as JSON, or an error that says what JSON would lose, and where.
 
-The `json` module turns keys into strings without a word, and importing it would add half to the
-time of a short body, so this uses only its C string encoder.
+The `json` module silently turns keys into strings, and importing it would add half to the time of
+a short body, so it is used only for strings that hold unusual characters.
 """
 
 import sys
-from _json import encode_basestring
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ _CONSTANTS = {None: "null", True: "true", False: "false"}
 _WAY_OUT = "return None, booleans, numbers, strings, lists and dicts with string keys"
 
 
-class _Unfit(Exception):
+class _NotJson(Exception):
     """`path` grows, innermost step first, as this passes out through the containers."""
 
     def __init__(self, kind: type[Exception], fault: str) -> None:
@@ -33,10 +32,12 @@ def encode(value: object) -> bytes:
         if len(encoded) <= LARGEST:
             return encoded
         error: Exception = _too_large()
-    except _Unfit as unfit:
-        steps = [f"[{step!r:.60}]" for step in reversed(unfit.path)]
+    except _NotJson as problem:
+        steps = [f"[{step!r:.60}]" for step in reversed(problem.path)]
         where = "".join(steps if len(steps) <= 10 else [*steps[:10], "..."])
-        error = unfit.kind(f"the body's value is not JSON: value{where} {unfit.fault}; {_WAY_OUT}")
+        error = problem.kind(
+            f"the body's value is not JSON: value{where} {problem.fault}; {_WAY_OUT}"
+        )
     raise error
 
 
@@ -46,32 +47,32 @@ def _too_large() -> ValueError:
     )
 
 
-def _encode(value: "Any", room: int) -> str:
+def _encode(value: "Any", depth_left: int) -> str:
     if isinstance(value, str):
         return _string(value)
     if value is None or value is True or value is False:
         return _CONSTANTS[value]
     if isinstance(value, int):
         if value.bit_length() > 14_000:  # Python converts no more than 4,300 digits
-            raise _Unfit(ValueError, "is an integer of too many digits")
+            raise _NotJson(ValueError, "is an integer of too many digits")
         return int.__repr__(value)
     if isinstance(value, float):
         if value - value != 0:
-            raise _Unfit(ValueError, f"is {float.__repr__(value)}")
+            raise _NotJson(ValueError, f"is {float.__repr__(value)}")
         return float.__repr__(value)
-    if not room:
-        raise _Unfit(ValueError, f"is nested more than {DEEPEST} levels deep, or holds itself")
+    if not depth_left:
+        raise _NotJson(ValueError, f"is nested more than {DEEPEST} levels deep, or holds itself")
     if not isinstance(value, list | tuple | dict):
         value = _fields(value)
     keyed, parts, size = isinstance(value, dict), [], 0
     for step, item in value.items() if keyed else enumerate(value):
         if keyed and not isinstance(step, str):
-            raise _Unfit(TypeError, f"has the key {step!r:.60}, which is not a string")
+            raise _NotJson(TypeError, f"has the key {step!r:.60}, which is not a string")
         try:
-            part = _encode(item, room - 1)
-            parts.append(f"{_encode(step, room)}:{part}" if keyed else part)
-        except _Unfit as unfit:
-            unfit.path.append(step)
+            part = _encode(item, depth_left - 1)
+            parts.append(f"{_encode(step, depth_left)}:{part}" if keyed else part)
+        except _NotJson as problem:
+            problem.path.append(step)
             raise
         size += len(part)
         if size > LARGEST:
@@ -80,12 +81,16 @@ def _encode(value: "Any", room: int) -> str:
 
 
 def _string(text: str) -> str:
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise _Unfit(ValueError, "holds a lone surrogate, which is not Unicode text") from None
-    return encode_basestring(text)
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    if escaped.isprintable():
+        return f'"{escaped}"'
+    import json
+
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise _NotJson(ValueError, "holds a lone surrogate, which is not Unicode text") from None
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _fields(value: "Any") -> "Any":
@@ -97,5 +102,5 @@ def _fields(value: "Any") -> "Any":
         try:
             return sys.modules["msgspec"].to_builtins(value, str_keys=True)
         except TypeError as error:
-            raise _Unfit(TypeError, f"has a field that cannot be encoded ({error})") from None
-    raise _Unfit(TypeError, f"is of type {type(value).__name__}")
+            raise _NotJson(TypeError, f"has a field that cannot be encoded ({error})") from None
+    raise _NotJson(TypeError, f"is of type {type(value).__name__}")

@@ -11,7 +11,7 @@ import sys
 
 from brood.cli import console, signals
 from brood.cli.arguments import parse
-from brood.cli.client import Client, Refused
+from brood.cli.client import Client, Refused, explain
 from brood.cli.failure import Failure
 from brood.endpoint import Endpoint
 from brood.status import OWN_ERROR, TIMED_OUT_WAITING
@@ -27,7 +27,10 @@ def main() -> NoReturn:
             os.open(os.devnull, os.O_RDWR)
     try:
         signals.raise_on_interrupt()
-        status = _run(sys.argv[1:])
+        try:
+            status = _run(sys.argv[1:])
+        finally:
+            console.reset_terminal()
     except signals.Interrupted as interrupt:
         status = signals.end_by(interrupt.number)
     except BrokenPipeError:
@@ -37,17 +40,17 @@ def main() -> NoReturn:
 
 
 def _run(words: list[str]) -> int:
-    as_json = False
+    as_json, verb = False, ""
     try:
         handler, args = parse(words)
-        as_json = args.json
+        as_json, verb = args.json, args.verb
         module, _, name = handler.partition(":")
         function = getattr(__import__(f"brood.cli.{module}", fromlist=[name]), name)
-        return function(Client(Endpoint(), args.session), args) or 0
+        return function(Client(Endpoint(), args.session, as_json), args) or 0
     except Refused as refusal:
         if as_json:
             console.print_json({"error": refusal.error})
-        console.tell(str(refusal))
+        console.tell(f"{verb}: {explain(refusal)}")
         return TIMED_OUT_WAITING if refusal.kind == "timeout" else OWN_ERROR
     except BrokenPipeError:
         raise

@@ -1,68 +1,67 @@
-"""`attach`: this terminal, joined to a worker's."""
+"""`attach`: connects this terminal to a worker's."""
 
 import contextlib
 import os
 import signal
 import termios
 import tty
+from binascii import a2b_base64
 from queue import SimpleQueue
 from threading import Event
 from typing import Self
 
+from brood._core.output import OutputReader
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client, Refused
-from brood.cli.codec import from_base64
+from brood.cli.control import send
 from brood.cli.failure import Failure
 from brood.cli.results import copy, in_words
-from brood.cli.steering import send
 from brood.cli.threads import together
 
 _LEAVE = b"\x1d"  # Ctrl-]
 _SCROLLBACK = 16 << 10
-_LAST_KEYS = 1
+_FLUSH_TIMEOUT = 1
 """Seconds for which leaving waits for a worker to take what was typed before."""
 
-# Undo what a full-screen program may have set: colours, a hidden cursor, application keys, mouse
-# reports, bracketed paste and the alternate screen. Saving the cursor first keeps it where it is.
-_RESET = (
-    b"\x1b[0m\x1b[?25h\x1b[?1l\x1b>\x1b[?1000l\x1b[?1002l\x1b[?1003l\x1b[?1006l\x1b[?2004l"
-    b"\x1b7\x1b[?1047l\x1b[r\x1b8"
-)
 
-
-class _Left(Exception):
+class _Detached(Exception):
     pass
 
 
 def attach(client: Client, args: Arguments) -> None:
     worker = args.id
-    if not client.ask("worker", id=worker).get("pty"):
+    row = client.ask("worker", id=worker)
+    if not row.get("pty"):
         raise Failure(
             f"attach: worker {worker} has no terminal; spawn it with --pty, "
             f"or follow it with: brood logs -f {worker}"
         )
     if not os.isatty(console.STDIN):
         raise Failure(f"attach: stdin is not a terminal; send input with: brood write {worker}")
-    offset = _recent(client, worker)
+    reader = OutputReader(client.transport, worker, "stdout", _recent(client, worker))
     console.tell(f"attached to worker {worker}; Ctrl-] leaves it running")
     try:
-        with Keyboard(client.another(), worker, _LEAVE) as keyboard:
+        with Keyboard(client, worker, _LEAVE) as keyboard:
             beside = (keyboard.listen, keyboard.send)
-            together(lambda: copy(client, worker, "stdout", offset), beside=beside)
-    except _Left:
+            together(lambda: copy(reader, "stdout"), beside=beside)
+    except _Detached:
         ending = f"worker {worker} runs on; come back with: brood attach {worker}"
     else:
         ending = in_words(client.ask("worker", id=worker))
     finally:
-        console.write(console.STDOUT, _RESET + b"\r\n")
+        console.reset_terminal()
+        if size := row.get("terminal"):
+            with contextlib.suppress(Refused, OSError):  # it has ended, or the engine is away
+                client.call_once("resize", id=worker, **size)
+        console.write(console.STDOUT, b"\r\n")
     console.tell(ending)
 
 
 def _recent(client: Client, worker: int) -> int:
     """Where to begin, so that the prompt is on screen: at a line's start, not inside a code."""
     chunk = client.ask("read", id=worker, offset=-_SCROLLBACK, encoding="base64")
-    data = from_base64(chunk["data"])
+    data = a2b_base64(chunk["data"])
     start: int = chunk["next"] - len(data)
     return start and start + data.find(b"\n") + 1
 
@@ -95,14 +94,14 @@ class Keyboard:
             if self._leave and self._leave in keys:
                 self._pending.put(keys.partition(self._leave)[0])
                 self._pending.put(sent := Event())
-                sent.wait(_LAST_KEYS)
-                raise _Left
+                sent.wait(_FLUSH_TIMEOUT)
+                raise _Detached
             self._pending.put(keys)
 
     def send(self) -> None:
         while True:
             item = self._pending.get()
-            with contextlib.suppress(Refused):  # it has ended, or a crash hid a key's fate
+            with contextlib.suppress(Refused):  # it has ended, or a crash left a write in doubt
                 if item is None:
                     rows, cols = console.terminal_size(console.STDIN)
                     self._client.change("resize", id=self._worker, rows=rows, cols=cols)

@@ -7,13 +7,13 @@ does. Its work is done by the C module under it, which is used here directly.
 from __future__ import annotations
 
 import _json
-import os
+
+from brood._core.caller import to_text
+from brood._core.refusal import Json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, TypeAlias
-
-    Json: TypeAlias = dict[str, Any]
+    from typing import Any
 
 
 class _Decoding:
@@ -36,27 +36,6 @@ def encode(value: object) -> bytes:
 
 def decode(data: bytes) -> Any:
     return _scan(data.decode(), 0)[0]
-
-
-def to_base64(data: bytes) -> str:
-    from binascii import b2a_base64
-
-    return b2a_base64(data, newline=False).decode()
-
-
-def from_base64(text: str) -> bytes:
-    from binascii import a2b_base64
-
-    return a2b_base64(text)
-
-
-def to_text(value: str | bytes) -> str | Json:
-    """An argument, path or environment value, with its exact bytes."""
-    raw = os.fsencode(value)
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:
-        return {"base64": to_base64(raw)}
 
 
 def shell_body(command: str | bytes) -> str | Json:

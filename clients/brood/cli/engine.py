@@ -1,11 +1,13 @@
 """`serve`, `status`, `restart`, `stop` and `mcp`. The middle three never start an engine."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time
 
+from brood._core.caller import shares_pids
+from brood._core.client import SLACK, Request, new_key
+from brood._core.refusal import Json
+from brood._core.retry import ABSENT, PATIENCE
 from brood.autostart import ENGINE_COMMAND
 from brood.cli import console, signals
 from brood.cli.arguments import Arguments
@@ -13,13 +15,9 @@ from brood.cli.client import Client, Refused
 from brood.cli.failure import Failure
 from brood.cli.listings import local_time
 from brood.cli.table import print_record
-from brood.endpoint import ABSENT, PATIENCE, Unreachable, new_key
-from brood_common.home import SCOPE, pid_namespace
+from brood.endpoint import Unreachable
+from brood_common.home import SCOPE
 from brood_common.text import format_size
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from brood.cli.codec import Json
 
 _PAUSE = 0.01
 
@@ -53,14 +51,13 @@ def status(client: Client, args: Arguments) -> None:
 
 def restart(client: Client, args: Arguments) -> None:
     before = _find(client)
-    _order(client, "engine.restart")
+    _send_once(client, "engine.restart")
     give_up = time.monotonic() + PATIENCE
     while (info := client.call("engine.info"))["started"] == before["started"]:
         if time.monotonic() > give_up:
             raise Failure(f"the engine did not restart; its log in {info['home']} says why")
         time.sleep(_PAUSE)
-    if args.json:
-        console.print_json(info)
+    console.show(args, info)
 
 
 def stop(client: Client, args: Arguments) -> None:
@@ -70,8 +67,7 @@ def stop(client: Client, args: Arguments) -> None:
         console.tell(f"no engine runs at {client.endpoint.address}")
     else:
         _stop(client, info, args.force)
-    if args.json:
-        console.print_json(None)
+    console.show(args, None)
 
 
 def mcp(client: Client, args: Arguments) -> None:
@@ -90,7 +86,7 @@ def mcp(client: Client, args: Arguments) -> None:
 def _find(client: Client) -> Json:
     client.endpoint.autostart = client.endpoint.in_worker = False
     try:
-        info: Json = client.call("engine.info")
+        info: Json = client.send(Request("engine.info", {}, patience=SLACK))
     except Unreachable as error:
         if isinstance(error.__cause__, ABSENT):
             address = client.endpoint.address
@@ -99,7 +95,7 @@ def _find(client: Client) -> Json:
     return info
 
 
-def _order(client: Client, method: str, **params: object) -> None:
+def _send_once(client: Client, method: str, **params: object) -> None:
     """Sent once: the engine may go before its reply does, and a retry would hit the next one."""
     try:
         client.call_once(method, key=new_key(), **params)
@@ -108,24 +104,15 @@ def _order(client: Client, method: str, **params: object) -> None:
 
 
 def _stop(client: Client, info: Json, force: bool) -> None:
-    import select
+    _send_once(client, "engine.stop", if_idle=not force)
+    if shares_pids(info):  # only the process's end says that its workers are dead
+        from brood_keeper.platform.tree import member
 
-    # Only the process's end says that its workers are dead and its home is free.
-    process = os.pidfd_open(info["pid"]) if info["pid_namespace"] == pid_namespace() else None
-    try:
-        _order(client, "engine.stop", if_idle=not force)
-    except Refused as refusal:
-        if refusal.kind != "conflict":
-            raise
-        raise Failure(
-            "stop: workers are still running; await or cancel them (`brood top` shows them), "
-            "or stop them too with: brood stop --force"
-        ) from None
-    if process is not None:
-        select.select([process], [], [])
-        return
-    while _answers(client, info["started"]):
-        time.sleep(_PAUSE)
+        while (engine := member(info["pid"])) and not engine.zombie:
+            time.sleep(_PAUSE)
+    else:
+        while _answers(client, info["started"]):
+            time.sleep(_PAUSE)
 
 
 def _answers(client: Client, started: float) -> bool:

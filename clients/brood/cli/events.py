@@ -1,44 +1,31 @@
 """`events`."""
 
-from __future__ import annotations
-
+from brood._core.events import EventReader
+from brood._core.refusal import Json
+from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood_common.text import printable
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from brood.cli.codec import Json
-
 
 def events(client: Client, args: Arguments) -> None:
-    after = args.after or 0
+    reader, pushed = EventReader(client.core, args.after or 0), False
     while True:
-        page = client.ask("events", after=after)
-        if page["gap"] and after:
-            _report_gap()
-        for event in page["events"]:
+        found = run_sync(reader.receive(None) if pushed else reader.poll(0))
+        if reader.gap:
+            reader.gap = False
+            console.tell("some events have expired; `brood workers` shows how things stand")
+        for event in found:
             _show(args, event)
-        after = page["next"]
-        if not page["events"]:
-            break
-    if args.follow:
-        from brood.cli.subscription import subscribe
-
-        for event in subscribe(client, after, on_gap=_report_gap):
-            _show(args, event)
-
-
-def _report_gap() -> None:
-    console.tell("some events have expired; `brood workers` shows how things stand")
+        if not (found or args.follow):
+            return
+        pushed = pushed or not found
 
 
 def _show(args: Arguments, event: Json) -> None:
-    if args.json:
-        console.print_json(event)
-    else:
-        console.print_line(f"{event.get('seq', ''):<6} {event['kind']:<7} {printable(_say(event))}")
+    line = f"{event.get('seq', ''):<6} {event['kind']:<7} {printable(_say(event))}"
+    console.show(args, event, line)
 
 
 def _say(event: Json) -> str:

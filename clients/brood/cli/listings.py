@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from brood._core.refusal import Json
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
@@ -17,7 +18,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from brood.cli.codec import Json
 
 _UNSETTLED = {"queued": "dim", "running": "cyan", "stopping": "yellow"}
 

@@ -6,15 +6,16 @@ import shutil
 import signal
 import sys
 import time
-from glob import glob
 
 from brood.cli import console
-from brood.cli.births import given_variables
 from brood.cli.signals import Interrupted
+from brood.cli.spawn import given_variables
 from brood.status import CANNOT_START, NOT_FOUND
+from brood_keeper.platform import tree
 
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
-_FROM_TERMINAL = 0x80  # SI_KERNEL: the whole foreground group has had this signal already
+_KEYS = (signal.SIGINT, signal.SIGQUIT)
+_SI_KERNEL = 0x80
 
 
 class DeadlinePassed(Exception):
@@ -26,9 +27,11 @@ def run_here(
 ) -> int:
     """The command's status. Raises Interrupted or DeadlinePassed, once it has ended."""
     argv = ["bash" if shutil.which("bash") else "sh", "-c", *words] if len(words) == 1 else words
-    heard = {n for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN} | {signal.SIGCHLD}
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignored, it would take the status with it
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, heard)
+    handled = {n for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN}
+    handled |= {signal.SIGCHLD, signal.SIGALRM}
+    # Ignored, SIGCHLD would take the status with it; and macOS drops it unless it has a handler.
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, handled)
     try:
         try:
             pid = os.posix_spawnp(
@@ -41,69 +44,72 @@ def run_here(
         except (OSError, ValueError) as error:
             console.tell(f"{argv[0]!r} could not start: {getattr(error, 'strerror', error)}")
             return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_START
-        return _supervise(pid, heard, deadline, grace)
+        if deadline is not None:
+            signal.setitimer(signal.ITIMER_REAL, min(max(deadline, 1e-6), 1e8))
+        return _supervise(pid, handled, grace)
     finally:
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)  # the timer may yet run out
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _supervise(pid: int, heard: set[signal.Signals], deadline: float | None, grace: float) -> int:
-    due = None if deadline is None else time.monotonic() + deadline
+def _supervise(pid: int, handled: set[signal.Signals], grace: float) -> int:
     sent = typed = None
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        if due is None:
-            arrival: signal.struct_siginfo | None = signal.sigwaitinfo(heard)
-        else:
-            arrival = signal.sigtimedwait(heard, max(due - time.monotonic(), 0))
-        if arrival is None:
+        number, from_terminal = _next_signal(handled)
+        if number == signal.SIGALRM:
             _stop(pid, grace)
             raise DeadlinePassed
-        if arrival.si_signo == signal.SIGCHLD:
-            continue
-        if arrival.si_code == _FROM_TERMINAL and arrival.si_signo != signal.SIGHUP:
-            typed = arrival.si_signo
-        else:
-            sent = arrival.si_signo
-            _signal_tree(pid, sent)
+        if number in _KEYS and from_terminal:  # the whole foreground group has had it already
+            typed = number
+        elif number != signal.SIGCHLD:
+            sent = number
+            _signal_all(_tree(pid), number)
     code = os.waitstatus_to_exitcode(ended[1])
-    # A program that takes Ctrl-C in its stride, such as a REPL, was not interrupted.
+    # A program that handles Ctrl-C and goes on, such as a REPL, was not interrupted.
     if interrupt := sent or (typed if typed and code in (-typed, 128 + typed) else None):
         raise Interrupted(interrupt)
     return code if code >= 0 else 128 - code
 
 
-def _stop(pid: int, grace: float) -> None:
-    import select
+def _next_signal(handled: set[signal.Signals]) -> tuple[int, bool]:
+    """Its number, and whether it came from the terminal. Only Linux can say that it did not."""
+    if sys.platform == "linux":
+        info = signal.sigwaitinfo(handled)
+        return info.si_signo, info.si_code == _SI_KERNEL
+    return signal.sigwait(handled), True
 
-    doomed = _signal_tree(pid, signal.SIGTERM)
+
+def _stop(pid: int, grace: float) -> None:
+    _signal_all(stopping := _tree(pid), signal.SIGTERM)
     due = time.monotonic() + grace
-    for process in doomed:
-        select.select([process], [], [], max(due - time.monotonic(), 0))
-    _send(doomed, signal.SIGKILL)
-    _signal_tree(pid, signal.SIGKILL)
+    while time.monotonic() < due and any(map(_is_alive, stopping, stopping.values())):
+        time.sleep(0.01)
+    _signal_all(stopping | _tree(pid), signal.SIGKILL)
     os.waitpid(pid, 0)
 
 
-def _signal_tree(pid: int, number: int) -> list[int]:
-    """Signal a process and its descendants, as a terminal would; give their pidfds.
+def _tree(pid: int) -> dict[int, int | None]:
+    """The command, and its descendants with their start times. Without /proc, only the command.
 
     A shell puts off a signal until its own child ends. The command shares our process group, so
     that it can read the terminal, and so the group cannot be signalled without our caller.
     """
-    tree, processes = [pid], []
-    for member in tree:
-        with contextlib.suppress(OSError):
-            processes.append(os.pidfd_open(member))
-            for path in glob(f"/proc/{member}/task/*/children"):
-                with open(path) as file:
-                    tree.extend(map(int, file.read().split()))
-    _send(processes, number)
-    return processes
+    under = tree.descendants(pid) if os.path.exists("/proc/self") else []
+    return {pid: None} | {process.pid: process.started for process in under}
 
 
-def _send(processes: list[int], number: int) -> None:
-    for process in processes:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            signal.pidfd_send_signal(process, number)
+def _is_alive(pid: int, started: int | None) -> bool:
+    process = tree.member(pid)
+    if process is None:
+        return not os.path.exists("/proc/self")
+    return not process.zombie and started in (None, process.started)
+
+
+def _signal_all(processes: dict[int, int | None], number: int) -> None:
+    for pid, started in processes.items():
+        if _is_alive(pid, started):  # so that a reused pid is left alone
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, number)
 
 
 def _environment(variables: dict[str, str]) -> dict[str, str]:

@@ -5,22 +5,21 @@ from __future__ import annotations
 import os
 from codecs import BOM_UTF8
 
+from brood._core.refusal import Json
 from brood.cli import console
 from brood.cli.arguments import Arguments
-from brood.cli.births import birth_params
 from brood.cli.client import Client
 from brood.cli.failure import Failure
 from brood.cli.progress import ProgressBar
 from brood.cli.results import conclude, in_words
-from brood.cli.running import Foreground
+from brood.cli.run import Foreground
+from brood.cli.spawn import worker_params
 from brood.cli.template import Template
 from brood.status import ending_of, reason_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from brood.cli.codec import Json
 
 
 def par(client: Client, args: Arguments) -> int:
@@ -34,7 +33,7 @@ def par(client: Client, args: Arguments) -> int:
         "jobs": args.jobs,
         "keep_going": args.keep_going,
     }
-    return _Par(client, args, birth_params(client, args, body), items).run()
+    return _Par(client, args, items).run(worker_params(client, args, body))
 
 
 def _items(data: bytes, null: bool) -> list[bytes]:
@@ -49,21 +48,19 @@ def _items(data: bytes, null: bool) -> list[bytes]:
 
 
 class _Par(Foreground):
-    def __init__(self, client: Client, args: Arguments, params: Json, items: list[bytes]) -> None:
-        super().__init__(client, args, params)
+    def __init__(self, client: Client, args: Arguments, items: list[bytes]) -> None:
+        super().__init__(client, args)
         self._items = items
         self._bar = ProgressBar()
+        self.write = self._bar.write
 
     def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
         if not os.isatty(console.STDERR) or os.environ.get("TERM") == "dumb":
             return super().stream(worker)
         try:
-            return super().stream(worker, lambda: self._bar.follow(self.client.another(), worker))
+            return super().stream(worker, lambda: self._bar.follow(self.client, worker))
         finally:
             self._bar.close()
-
-    def write(self, descriptor: int, data: bytes) -> None:
-        self._bar.write(descriptor, data)
 
     def conclude(self, result: Json, missing: int) -> int:
         failed = sorted(filter(_failed, result.get("children") or ()), key=lambda c: c["index"])

@@ -37,11 +37,11 @@ class ProgressBar:
 
     def write(self, descriptor: int, data: bytes) -> None:
         if descriptor not in self._terminals:
-            console.write(descriptor, data)
+            console.write_output(descriptor, data)
             return
         with self._lock:
             self._erase()
-            console.write(descriptor, data)
+            console.write_output(descriptor, data)
             self._mid_line = not data.endswith(b"\n")
 
     def close(self) -> None:

@@ -1,46 +1,33 @@
-"""Standing in for a worker: its bytes on our streams, then its ending."""
+"""Ending as a worker did: its bytes on our streams, and then its exit status."""
 
 from __future__ import annotations
 
+from brood._core import output
+from brood._core.refusal import Json
+from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments
-from brood.cli.client import Client, Refused
-from brood.cli.codec import from_base64
+from brood.cli.client import Client
 from brood.status import OWN_ERROR, ending_of, reason_of, status_of
-from brood.wire import copy_output
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
-    from brood.cli.codec import Json
 
 LARGEST_VIEW = 16 << 20
-_INLINE = 64 << 10  # past this, raw bytes in a second request are cheaper than base64
 _SELF_EVIDENT = ("ok", "status", "exited", "exception")
 
 
 def view(args: Arguments) -> Json:
     """How to ask for output that will be replayed, or else printed as JSON."""
-    return {"limit": LARGEST_VIEW} if args.json else {"limit": _INLINE, "encoding": "base64"}
+    return {"limit": LARGEST_VIEW} if args.json else output.REPLAY_VIEW
 
 
-def collect(client: Client, method: str, /, **params: Any) -> Any:
-    """The result or results of a claiming call, whether the workers succeeded or not."""
-    try:
-        return client.change(method, **params)
-    except Refused as refusal:
-        if refusal.kind != "failed":
-            raise
-        return refusal.data["results" if method == "await_all" else "result"]
-
-
-def deliver(client: Client, args: Arguments, answer: Json | list[Json]) -> int:
+def deliver(client: Client, args: Arguments, results: list[Json], several: bool = False) -> int:
     """Replay each result; give the first status that is not 0."""
-    results = answer if isinstance(answer, list) else [answer]
     if args.json:
-        console.print_json(answer)
+        console.print_json(results if several else results[0])
         statuses = [status_of(result["outcome"]) for result in results]
     else:
         statuses = [conclude(result, replay(client, result)) for result in results]
@@ -49,41 +36,30 @@ def deliver(client: Client, args: Arguments, answer: Json | list[Json]) -> int:
 
 def replay(client: Client, result: Json) -> int:
     """Write all of stdout, then all of stderr. Gives the count of bytes that are lost."""
-    missing = 0
-    for stream in console.STREAMS:
-        output = result[stream]
-        if output["omitted"] or output.get("dropped"):
-            missing += copy(client, result["id"], stream, size=output["size"])
-        elif output["size"]:
-            data = from_base64(output["data"]) + from_base64(output["tail"])
-            console.write(console.STREAMS[stream], data)
-    return missing
+
+    def one(stream: str) -> int:
+        return run_sync(output.replay(client.transport, result, stream, _writer(stream)))
+
+    return sum(map(one, console.STREAMS))
 
 
 def copy(
-    client: Client,
-    worker: int,
+    reader: output.OutputReader,
     stream: str,
-    offset: int = 0,
-    size: int | None = None,
-    write: Callable[[int, bytes], None] = console.write,
+    write: Callable[[int, bytes], None] = console.write_output,
 ) -> int:
-    """A worker's stream to our own. With no `size`, until it ends. Counts the lost bytes."""
-    own = console.STREAMS[stream]
-    try:
-        return copy_output(client.endpoint, worker, stream, lambda d: write(own, d), offset, size)
-    except Exception as error:
-        from brood_protocol.errors import Refusal
+    """The rest of a worker's stream to our own. Gives the count of bytes that are lost."""
+    return run_sync(reader.copy(_writer(stream, write)))
 
-        if isinstance(error, Refusal):
-            raise Refused(
-                {"code": error.code, "message": error.message, "data": error.data}
-            ) from None
-        raise
+
+def _writer(
+    stream: str, write: Callable[[int, bytes], None] = console.write_output
+) -> Callable[[bytes], None]:
+    return lambda data: write(console.STREAMS[stream], data)
 
 
 def conclude(result: Json, missing: int, explained: bool = False) -> int:
-    """Say what the worker could not say for itself, and give the status to exit with."""
+    """Explain an outcome that the worker's own output does not, and give the exit status."""
     outcome = result["outcome"]
     ending = ending_of(outcome)
     if traceback := ending.get("traceback"):  # a Python body leaves it to its caller to print

@@ -8,7 +8,8 @@ quoting wrong, but cannot run the item.
 import os
 import re
 
-from brood.cli.codec import shell_body, to_text
+from brood._core.caller import to_text
+from brood.cli.codec import shell_body
 from brood.cli.failure import Failure
 
 _VALUE = b"${brood_item}"

@@ -17,7 +17,7 @@ from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.listings import notes_on, state_of
-from brood.cli.tree import LastLines, Node, flatten, survey
+from brood.cli.tree import Entry, LastLines, flatten, snapshot
 from brood_common.text import format_duration, printable
 
 _REFRESH = 0.5
@@ -29,15 +29,15 @@ _PAGE_KEYS = {b"5~": -1, b"6~": 1, b" ": 1}
 
 def top(client: Client, args: Arguments) -> None:
     if args.json:
-        console.print_json(survey(client, args.session, args.all))
+        console.print_json(snapshot(client, args.session, args.all))
         return
     screen, last_lines = Console(highlight=False), LastLines(client)
     if args.once or not (os.isatty(console.STDIN) and os.isatty(console.STDOUT)):
         if not screen.is_terminal:
             screen.width = 160
-        nodes = flatten(survey(client, args.session, args.all))
+        entries = flatten(snapshot(client, args.session, args.all))
         with screen.capture() as capture:
-            screen.print(_frame(nodes, nodes, last_lines, screen.width))
+            screen.print(_frame(entries, entries, last_lines, screen.width))
         console.print_line("\n".join(line.rstrip() for line in capture.get().splitlines()))
         return
     client.call("engine.info")  # an error is easier to read before the screen is taken
@@ -53,14 +53,14 @@ def top(client: Client, args: Arguments) -> None:
 def _watch(client: Client, args: Arguments, live: Live, last_lines: LastLines) -> None:
     claimed, first = args.all, 0
     while True:
-        nodes = flatten(survey(client, args.session, claimed))
+        entries = flatten(snapshot(client, args.session, claimed))
         width, height = live.console.size
         room = max(height - _OTHER_LINES, 1)
-        first = max(min(first, len(nodes) - room), 0)
-        shown = nodes[first : first + room]
-        place = f"   {first + 1}-{first + room} of {len(nodes)}" if len(nodes) > room else ""
+        first = max(min(first, len(entries) - room), 0)
+        shown = entries[first : first + room]
+        place = f"   {first + 1}-{first + room} of {len(entries)}" if len(entries) > room else ""
         keys = Text("\n" * (room - len(shown)) + _KEYS + place, "dim", no_wrap=True)
-        live.update(Group(_frame(nodes, shown, last_lines, width), keys), refresh=True)
+        live.update(Group(_frame(entries, shown, last_lines, width), keys), refresh=True)
         if select.select([console.STDIN], [], [], _REFRESH)[0]:
             for coded, plain in re.findall(rb"\x1b[\[O]([\d;]*.)|(.)", console.read() or b"q"):
                 if (key := coded or plain) == b"q":
@@ -69,12 +69,12 @@ def _watch(client: Client, args: Arguments, live: Live, last_lines: LastLines) -
                 first += _LINE_KEYS.get(key, 0) + _PAGE_KEYS.get(key, 0) * room
 
 
-def _frame(nodes: list[Node], shown: list[Node], last: LastLines, width: int) -> RenderableType:
-    workers = [node.row for node in nodes if node.kind == "worker"]
+def _frame(entries: list[Entry], shown: list[Entry], last: LastLines, width: int) -> RenderableType:
+    workers = [entry.row for entry in entries if entry.kind == "worker"]
     began = min((row["started"] for row in workers), default=0)
     span = max((row["started"] + row["elapsed"] for row in workers), default=0) - began
-    lines = last.of([node.row for node in shown if node.kind == "worker"])
-    labels = [_label(node) for node in shown]
+    lines = last.of([entry.row for entry in shown if entry.kind == "worker"])
+    labels = [_label(entry) for entry in shown]
     length = max(width // 6, 8)
     table = Table(box=None, pad_edge=False, padding=(0, 1), expand=True, header_style="bold")
     longest = max((label.cell_len for label in labels), default=0)
@@ -83,11 +83,11 @@ def _frame(nodes: list[Node], shown: list[Node], last: LastLines, width: int) ->
     table.add_column("AGE", no_wrap=True, justify="right")
     table.add_column("TIMELINE", no_wrap=True, width=length)
     table.add_column("OUTPUT", no_wrap=True, ratio=1)
-    for node, label in zip(shown, labels, strict=True):
-        if node.kind != "worker":
+    for entry, label in zip(shown, labels, strict=True):
+        if entry.kind != "worker":
             table.add_row(label)
             continue
-        row, state = node.row, state_of(node.row["state"])
+        row, state = entry.row, state_of(entry.row["state"])
         table.add_row(
             label,
             Text(printable(state), state.style),
@@ -109,14 +109,14 @@ def _summary(workers: list[dict[str, Any]], span: float) -> Text:
     return Text("  ", no_wrap=True).join([Text("brood", "bold"), *parts])
 
 
-def _label(node: Node) -> Text:
-    row = node.row
-    if node.kind == "session":
-        seats = f" {row['live']}/{row['policy']['cap']}" + (" closing" if row["closing"] else "")
-        return Text.assemble((printable(row["session"]), "bold"), (seats, "dim"))
-    notes = "gather" if node.kind == "gather" else notes_on(row)
+def _label(entry: Entry) -> Text:
+    row = entry.row
+    if entry.kind == "session":
+        used = f" {row['live']}/{row['policy']['cap']}" + (" closing" if row["closing"] else "")
+        return Text.assemble((printable(row["session"]), "bold"), (used, "dim"))
+    notes = "gather" if entry.kind == "gather" else notes_on(row)
     return Text.assemble(
-        (node.branches, "dim"),
+        (entry.branches, "dim"),
         (f"{row['id']} ", "bold"),
         (notes and f"[{notes}] ", "magenta"),
         printable(row["title"]),
@@ -124,7 +124,7 @@ def _label(node: Node) -> Text:
 
 
 def _bar(start: float, elapsed: float, span: float, length: int) -> str:
-    """A worker's life, on an axis from the oldest birth to the latest moment."""
+    """A worker's life, on an axis from the earliest start to the latest moment."""
     scale = length / span if span else 0
     before = min(int(start * scale), length - 1)
     return " " * before + "━" * max(min(round((start + elapsed) * scale), length) - before, 1)

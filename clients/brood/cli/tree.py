@@ -11,13 +11,13 @@ _LAST_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Node:
+class Entry:
     kind: Literal["session", "gather", "worker"]
     row: dict[str, Any]
     branches: str = ""
 
 
-def survey(client: Client, only: str | None, claimed: bool) -> list[dict[str, Any]]:
+def snapshot(client: Client, only: str | None, claimed: bool) -> list[dict[str, Any]]:
     """Each session's row, with its `gathers` and `workers`."""
     sessions = []
     for row in client.call("sessions"):
@@ -33,25 +33,27 @@ def survey(client: Client, only: str | None, claimed: bool) -> list[dict[str, An
     return sessions
 
 
-def flatten(sessions: list[dict[str, Any]]) -> list[Node]:
-    nodes = []
+def flatten(sessions: list[dict[str, Any]]) -> list[Entry]:
+    entries = []
     for session in sessions:
-        members = [Node("gather", row) for row in session["gathers"]]
-        members += [Node("worker", row) for row in session["workers"]]
+        members = [Entry("gather", row) for row in session["gathers"]]
+        members += [Entry("worker", row) for row in session["workers"]]
         listed = {member.row["id"] for member in members}
         children = defaultdict(list)
         for member in sorted(members, key=lambda member: member.row["id"]):
             owner = member.row["owner"].get("id")
             children[owner if owner in listed else None].append(member)
-        nodes += [Node("session", session), *_under(children, None, "")]
-    return nodes
+        entries += [Entry("session", session), *_under(children, None, "")]
+    return entries
 
 
-def _under(children: dict[int | None, list[Node]], owner: int | None, stem: str) -> Iterator[Node]:
-    for node in (siblings := children.get(owner, [])):
-        last = node is siblings[-1]
-        yield Node(node.kind, node.row, stem + ("└─ " if last else "├─ "))
-        yield from _under(children, node.row["id"], stem + ("   " if last else "│  "))
+def _under(
+    children: dict[int | None, list[Entry]], owner: int | None, stem: str
+) -> Iterator[Entry]:
+    for entry in (siblings := children.get(owner, [])):
+        last = entry is siblings[-1]
+        yield Entry(entry.kind, entry.row, stem + ("└─ " if last else "├─ "))
+        yield from _under(children, entry.row["id"], stem + ("   " if last else "│  "))
 
 
 class LastLines:
@@ -62,10 +64,10 @@ class LastLines:
         self._known: dict[int, tuple[dict[str, int], str, bool]] = {}
 
     def of(self, rows: list[dict[str, Any]]) -> dict[int, str]:
-        self._known = {row["id"]: self._look(row) for row in rows}
+        self._known = {row["id"]: self._update(row) for row in rows}
         return {worker: line for worker, (_, line, _) in self._known.items()}
 
-    def _look(self, row: dict[str, Any]) -> tuple[dict[str, int], str, bool]:
+    def _update(self, row: dict[str, Any]) -> tuple[dict[str, int], str, bool]:
         sizes, line, final = self._known.get(row["id"], ({}, "", False))
         for stream in () if final else ("stdout", "stderr"):
             try:

@@ -20,29 +20,31 @@ _TITLE = Option("-t --title TITLE", "one line that names it in rows and notices"
 _DEADLINE = Option("--deadline D", "stop the work after this long", parse_duration)
 _TIMEOUT = Option("--timeout D", "give up waiting (status 75); harms nothing", parse_duration)
 _KEY = Option("--key KEY", "a repeat with this key does nothing twice")
+_BY = Option("--by WHO", "act from outside the session, and so claim nothing")
 _CLEAN = Option("--clean", "as a terminal would leave it: no colours or redraws")
 _CLAIMED = Option("-a --all", "with the claimed ones that are still stored")
-_PLACE = (
+_ENVIRONMENT = (
     Option("--cwd DIR", "run in this directory", str),
     Option("-e --env K=V", "set a variable", g.variable, repeated=True),
     Option("--unset K", "remove a variable", repeated=True),
     Option("--umask MODE", "in octal", g.umask),
 )
-_BIRTH = (
+_WORKER = (
     _TITLE,
     _DEADLINE,
-    *_PLACE,
+    *_ENVIRONMENT,
     Option("--merge", "send stderr into stdout"),
     Option("--memory SIZE", "fail it if its whole tree uses more, such as 2G", parse_size),
     Option("--meta JSON", "your own data, shown in rows and events", g.json_value),
     _KEY,
+    Option("--tether PID", "cancel it when this process ends", g.count),
     Option("--cpus N", "run on the cluster, with this many CPUs", g.amount),
     Option("--gpus N", "run on the cluster, with this many GPUs", g.amount),
     Option("--resource NAME=N", "run on the cluster, with this", g.resource, repeated=True),
 )
 _SPAWN = (
-    *_BIRTH,
-    Option("--discard", "nobody wants its ending; its owner cancels it last"),
+    *_WORKER,
+    Option("--discard", "nobody wants its result; its owner cancels it last"),
     Option("--stdin", "give it a pipe for input"),
     Option("--pty", "give it a terminal"),
     _COMMAND,
@@ -58,9 +60,9 @@ _POLICY = (
 # fmt: off
 GROUPS = {
     "Start work": (
-        Verb("spawn", "births:spawn", "Start a worker and print its id.",
+        Verb("spawn", "spawn:spawn", "Start a worker and print its id.",
              "id=$(brood spawn -t tests 'make test')", *_SPAWN),
-        Verb("run", "running:run", "Run a worker, show its output live, and end as it did.\n"
+        Verb("run", "run:run", "Run a worker, show its output live, and end as it did.\n"
              "Ctrl-C cancels it. With --stdin, or --pty on a terminal, it gets your input.",
              "brood run --deadline 5m make -j8", *_SPAWN),
         Verb("par", "par:par", "Run a command for each line of stdin, several at a time.\n"
@@ -70,22 +72,22 @@ GROUPS = {
              Option("-j --jobs N", "how many at once; 0: all (default: the CPUs)", g.integer),
              Option("-0 --null", "items end with NUL, as from find -print0"),
              Option("--keep-going", "run the rest after a failure"),
-             *_BIRTH, Operand("[TEMPLATE…]", "template", command=True)),
-        Verb("first-of", "running:first_of", "Race shell commands, and end as the first to end.",
+             *_WORKER, Operand("[TEMPLATE…]", "template", command=True)),
+        Verb("first-of", "run:first_of", "Race shell commands, and end as the first to end.",
              "brood first-of './fetch mirror-a' './fetch mirror-b'",
-             *_BIRTH, Operand("CMD…", "commands")),
-        Verb("watch", "births:watch", "Start a worker whose lines also go to `brood events -f`.",
+             *_WORKER, Operand("CMD…", "commands")),
+        Verb("watch", "spawn:spawn", "Start a worker whose lines also go to `brood events -f`.",
              "brood watch -t errors 'tail -F app.log | grep --line-buffered ERROR'", *_SPAWN),
-        Verb("detach", "births:detach", "Start a process that nobody owns, and print its pid.\n"
+        Verb("detach", "spawn:detach", "Start a process that nobody owns, and print its pid.\n"
              "It has no row and no captured output, and it outlives the engine.",
-             "brood detach -t editor code .", _TITLE, *_PLACE, _KEY, _COMMAND),
+             "brood detach -t editor code .", _TITLE, *_ENVIRONMENT, _KEY, _COMMAND),
     ),
     "Wait": (
         Verb("await", "waits:await_",
              "Wait for workers, replay their output, and end as they did.\n"
              "A result is claimed once. Of several, the first failure listed gives the status.",
              "brood await --timeout 30s $id",
-             _TIMEOUT, Option("--keep", "leave the result claimable"), _KEY, _IDS),
+             _TIMEOUT, Option("--keep", "leave the result claimable"), _BY, _KEY, _IDS),
         Verb("race", "waits:race", "Await the first worker to end, and cancel the others.",
              "brood race $a $b", _TIMEOUT, _DEADLINE, _KEY, _IDS),
         Verb("first-settled", "waits:first_settled",
@@ -100,7 +102,7 @@ GROUPS = {
              Option("--idle D", "until it has printed nothing for this long", parse_duration),
              _TIMEOUT, _ID, Operand("[PATTERN]", "regex", g.text)),
     ),
-    "Look": (
+    "Inspect": (
         Verb("workers", "listings:workers", "List the session's workers.",
              "brood workers --all", _CLAIMED),
         Verb("worker", "listings:worker", "Describe one worker.", "brood worker $id", _ID),
@@ -108,11 +110,11 @@ GROUPS = {
         Verb("top", "top:top", "Show the live tree of sessions, gathers and workers.\n"
              "Arrows scroll, a shows claimed workers too, and q leaves.",
              "brood top", _CLAIMED, Option("--once", "print it once, as in a pipe")),
-        Verb("poll", "looks:poll", "Show a worker's output so far, and its state.",
+        Verb("poll", "output:poll", "Show a worker's output so far, and its state.",
              "brood poll $id", _CLEAN, _ID),
-        Verb("is-done", "looks:is_done", "Say whether a worker has ended: status 0, or else 1.",
+        Verb("is-done", "output:is_done", "Say whether a worker has ended: status 0, or else 1.",
              "brood is-done $id || echo 'still running'", _ID),
-        Verb("logs", "looks:logs", "Show a worker's output, also after its result was claimed.",
+        Verb("logs", "output:logs", "Show a worker's output, also after its result was claimed.",
              "brood logs -f --tail 4K $id",
              Option("-f --follow", "go on until the worker ends"),
              Option("--stream NAME", "only `stdout` or `stderr`", OneOf("stdout", "stderr")),
@@ -122,37 +124,37 @@ GROUPS = {
              Option("-f --follow", "go on, with the lines of `watch` workers too"),
              Option("--after N", "the last seq that you have seen", g.count)),
     ),
-    "Steer": (
-        Verb("cancel", "steering:cancel", "Stop workers and everything under them.",
+    "Control": (
+        Verb("cancel", "control:cancel", "Stop workers and everything under them.",
              "brood cancel $id",
              Option("--keep", "only ask them to stop, and leave the results claimable"),
              Option("-a --all", "every listed worker; inside a worker or gather, its children"),
-             Operand("[ID…]", "ids", g.worker_id)),
-        Verb("discard", "steering:discard", "Say that nobody wants a worker's ending.",
+             _BY, Operand("[ID…]", "ids", g.worker_id)),
+        Verb("discard", "control:discard", "Say that nobody wants a worker's result.",
              "brood discard $id", _ID),
-        Verb("write", "steering:write", "Send a line, or else stdin, to a worker's input.",
+        Verb("write", "control:write", "Send a line, or else stdin, to a worker's input.",
              "brood write $id yes",
              Option("-n --no-newline", "add no newline to TEXT"),
              Option("--close", "then end its input"), _ID, Operand("[TEXT…]", "text")),
-        Verb("signal", "steering:signal", "Send a signal to a worker's foreground processes.",
+        Verb("signal", "control:signal", "Send a signal to a worker's foreground processes.",
              "brood signal $id INT", _ID, Operand("SIGNAL", "signal", g.signal_name)),
-        Verb("resize", "steering:resize", "Change the size of a worker's terminal.",
+        Verb("resize", "control:resize", "Change the size of a worker's terminal.",
              "brood resize $id 50 132",
              _ID, Operand("ROWS", "rows", g.count), Operand("COLS", "cols", g.count)),
-        Verb("attach", "attach:attach", "Join your terminal to a --pty worker.\n"
+        Verb("attach", "attach:attach", "Connect your terminal to a --pty worker.\n"
              "Ctrl-] leaves it running. Every other key, Ctrl-C too, goes to the worker.",
              "brood attach $(brood spawn --pty python3)", _ID),
     ),
-    "Own": (
+    "Group work": (
         Verb("gather", "scopes:gather", "Run a command here, and own the workers that it spawns.\n"
              "If it succeeds they are awaited, oldest first. If not, they are cancelled.",
              "brood gather 'brood spawn make lint; brood spawn make test'",
              _TITLE, _DEADLINE, Option("--announce", "send events for its workers"), _COMMAND),
         Verb("session run", "scopes:session_run", "Run a command here, in a fresh session.\n"
              "Then wait for its workers, and fail if one failed and nobody saw it.",
-             "brood session run --cap 8 ./release.sh", *_POLICY, *_PLACE, _COMMAND),
+             "brood session run --cap 8 ./release.sh", *_POLICY, *_ENVIRONMENT, _COMMAND),
         Verb("session open", "scopes:session_open", "Open or rejoin a session, and print its name.",
-             "export BROOD_SESSION=$(brood session open --cap 8)", *_POLICY, *_PLACE, _NAME),
+             "export BROOD_SESSION=$(brood session open --cap 8)", *_POLICY, *_ENVIRONMENT, _NAME),
         Verb("session close", "scopes:session_close",
              "End a session, and fail if a failure in it went unseen.",
              "brood session close --wait",

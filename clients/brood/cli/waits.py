@@ -3,28 +3,26 @@
 from brood.cli import console
 from brood.cli.arguments import Arguments, Misuse
 from brood.cli.client import Client
-from brood.cli.results import collect, deliver, view
-from brood.cli.signals import Interrupted
+from brood.cli.results import deliver, view
 from brood_common.text import printable
 
 
 def await_(client: Client, args: Arguments) -> int:
     wait = {"timeout": args.timeout, "keep": args.keep or None, "key": args.key, **view(args)}
-    if len(args.ids) == 1:
-        return deliver(client, args, collect(client, "await", id=args.ids[0], **wait))
-    return deliver(client, args, collect(client, "await_all", ids=args.ids, **wait))
+    several = len(args.ids) > 1
+    method, workers = (
+        ("await_all", {"ids": args.ids}) if several else ("await", {"id": args.ids[0]})
+    )
+    results = client.as_owner_or_outsider(
+        args.by, lambda **who: client.claim(client.request(method, **workers, **wait, **who))
+    )
+    return deliver(client, args, results, several)
 
 
 def race(client: Client, args: Arguments) -> int:
     wait = {"timeout": args.timeout, "deadline": args.deadline, "key": args.key, **view(args)}
-    try:
-        winner = collect(client, "race", ids=args.ids, **wait)
-    except Interrupted:
-        from brood.cli.steering import cancel_each
-
-        cancel_each(client, args.ids)
-        raise
-    return deliver(client, args, winner)
+    request = client.request("race", ids=args.ids, **wait)
+    return deliver(client, args, client.or_abandon(request, client.claim))
 
 
 def first_settled(client: Client, args: Arguments) -> None:
@@ -44,7 +42,5 @@ def wait_for(client: Client, args: Arguments) -> None:
         idle=args.idle,
         timeout=args.timeout,
     )
-    if args.json:
-        console.print_json(found)
-    elif found.get("match") is not None:
-        console.print_line("\n".join(map(printable, found["match"].splitlines())))
+    match = found.get("match")
+    console.show(args, found, match and "\n".join(map(printable, match.splitlines())))

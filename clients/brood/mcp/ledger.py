@@ -16,7 +16,7 @@ from mcp.types import CallToolResult, TextContent
 from brood.endpoint import Unreachable
 from brood.errors import BroodError
 from brood.mcp import wording
-from brood.mcp.link import Link
+from brood.mcp.session import EngineSession
 from brood_protocol.events import DoneEvent
 
 _LARGEST_REPLY = 16_000
@@ -36,14 +36,18 @@ class Reply:
 
 
 class Ledger:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, engine: EngineSession) -> None:
+        self._engine = engine
         self.seen: dict[int, int] = {}
         self.collected: set[int] = set()
         self._notices: dict[int, str] = {}
         self._attended: Counter[int] = Counter()
         self._after = 0
         self._claims: set[asyncio.Task[None]] = set()
+        engine.on_new_journal.append(self._forget)
+
+    def _forget(self) -> None:
+        self.seen, self.collected, self._notices, self._after = {}, set(), {}, 0
 
     @contextlib.contextmanager
     def attending(self, workers: list[int]) -> Iterator[None]:
@@ -80,7 +84,7 @@ class Ledger:
         await asyncio.gather(*map(asyncio.shield, self._claims))
 
     async def _catch_up(self) -> None:
-        while (page := await self._link.call("events", after=self._after)).events:
+        while (page := await self._engine.call("events", after=self._after)).events:
             for event in page.events:
                 if event.seq > self._after and isinstance(event, DoneEvent):
                     # Someone else may have claimed or cancelled it, which is news to the model.
@@ -106,7 +110,7 @@ class Ledger:
         async def claim() -> None:
             # The worker's own failure comes as an error too.
             with contextlib.suppress(BroodError, Unreachable):
-                await self._link.call("await", id=worker, keep=keep, timeout=0, limit=0)
+                await self._engine.call("await", id=worker, keep=keep, timeout=0, limit=0)
 
         task = asyncio.create_task(claim())
         self._claims.add(task)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from brood.mcp.link import Link
+from brood.mcp.session import EngineSession
 from brood_common.text import format_size
 from brood_protocol.data import Chunk
 
@@ -44,15 +44,16 @@ def with_gap(chunk: Chunk) -> str:
 
 
 class Lines:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, engine: EngineSession) -> None:
+        self._engine = engine
         self._marks: defaultdict[int, list[Mark]] = defaultdict(lambda: [Mark(0, 1)])
+        engine.on_new_journal.append(self._marks.clear)
 
     async def pages(self, worker: int, from_line: int = 1) -> AsyncIterator[Page]:
         """From a page at or before that line, up to what had been written when this began."""
         marks = self._marks[worker]
         start = marks[bisect.bisect(marks, from_line, key=lambda mark: mark.line) - 1]
-        size = (await self._link.read(worker, 0, 0)).size
+        size = (await self._engine.read(worker, 0, 0)).size
         async for page in self._pages(worker, start, size):
             yield page
 
@@ -77,7 +78,7 @@ class Lines:
         while offset < size:
             whole = offset + _PAGE < size
             # The engine ends a clean chunk at a newline, unless one line fills it.
-            chunk = await self._link.read(worker, offset, min(_PAGE, size - offset))
+            chunk = await self._engine.read(worker, offset, min(_PAGE, size - offset))
             if chunk.next <= offset:  # only part of a character is there so far
                 return
             page = Page(line, with_gap(chunk))

@@ -6,22 +6,24 @@ from brood.errors import BroodError
 from brood.mcp import unseen, wording
 from brood.mcp.ledger import ROOM, Ledger, Reply
 from brood.mcp.lines import Lines
-from brood.mcp.link import Link
+from brood.mcp.session import EngineSession
 from brood_protocol.data import Done, Pending, WorkerRow
 
 _LEAST_OUTPUT = 300  # bytes that each worker in a reply is sure of
 _LAST_LINE = 300
 
 
-async def report(link: Link, ledger: Ledger, lines: Lines, remarks: dict[int, str]) -> Reply:
+async def report(
+    engine: EngineSession, ledger: Ledger, lines: Lines, remarks: dict[int, str]
+) -> Reply:
     """`remarks` has the workers, each with a sentence to follow its status, or with none."""
     # Rows are read before output, so that "finished" never comes with output still missing.
-    rows = [await link.row(worker) for worker in remarks]
+    rows = [await engine.row(worker) for worker in remarks]
     rows.sort(key=lambda row: (not wording.failed(row), not isinstance(row.state, Done)))
     headings: list[str] = []
     room = ROOM - _LAST_LINE
     for row in rows:
-        heading = await _heading(link, row, remarks[row.id], alone=len(rows) == 1)
+        heading = await _heading(engine, row, remarks[row.id], alone=len(rows) == 1)
         cost = len(heading.encode()) + 32
         if room - cost < _LEAST_OUTPUT * (len(headings) + 1):
             break
@@ -29,7 +31,7 @@ async def report(link: Link, ledger: Ledger, lines: Lines, remarks: dict[int, st
         room -= cost
     rows, held = rows[: len(headings)], rows[len(headings) :]
     starts = [0 if row.id in ledger.collected else ledger.seen[row.id] for row in rows]
-    outputs = [await unseen.fetch(link, r.id, s) for r, s in zip(rows, starts, strict=True)]
+    outputs = [await unseen.fetch(engine, r.id, s) for r, s in zip(rows, starts, strict=True)]
     shares = unseen.share([output.need for output in outputs], room)
     parts = []
     for heading, output, share in zip(headings, outputs, shares, strict=True):
@@ -46,10 +48,10 @@ async def report(link: Link, ledger: Ledger, lines: Lines, remarks: dict[int, st
     )
 
 
-async def _heading(link: Link, row: WorkerRow, remark: str, alone: bool) -> str:
+async def _heading(engine: EngineSession, row: WorkerRow, remark: str, alone: bool) -> str:
     if not isinstance(row.state, Done):
         with contextlib.suppress(BroodError):  # it has just been cancelled, or has ended badly
-            sample = await link.call("poll", id=row.id, limit=0)
+            sample = await engine.call("poll", id=row.id, limit=0)
             if isinstance(sample, Pending) and sample.lingering:
                 remark = f"{remark} {wording.lingering(row.id, sample.lingering)}"
         if alone and not remark:

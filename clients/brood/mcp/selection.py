@@ -1,22 +1,16 @@
 """The numbered lines that `output` picks by `grep`, `tail` and `from_line`, in bounded memory."""
 
 import asyncio
-import contextlib
-import json
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeAlias
 
 from mcp.server.mcpserver.exceptions import ToolError
 
-from brood.mcp import grep
 from brood.mcp.lines import Lines
 from brood.mcp.wording import clip
+from brood_common.patterns import BadPattern, compile_pattern, matching_lines
 
 _AROUND_MATCH = 500  # bytes of a matching line; `from_line` shows more of it
 _SUMMARY = 300
-
-Finder: TypeAlias = Callable[[list[str]], Awaitable[list[tuple[int, int]]]]
 
 
 async def select(
@@ -40,14 +34,16 @@ async def select(
         again = ""
     else:
         matches = searched = 0
-        async with _finder(pattern) as find:
-            await find([])  # a bad pattern is an error also where there is no output
+        try:
+            compiled = await asyncio.to_thread(compile_pattern, pattern)
             async for page in lines.pages(worker, first):
                 start = max(first, page.first)
                 candidates = page.lines()[start - page.first :]
-                found = await find(candidates)
+                found = await asyncio.to_thread(matching_lines, compiled, candidates)
                 shown.extend([(start + i, _around(candidates[i], at)) for i, at in found])
                 matches, searched = matches + len(found), searched + len(candidates)
+        except BadPattern as error:
+            raise ToolError(f"`grep` {error}") from None
         summary = f"{matches} of {searched} lines match"
         summary += f"; {len(shown.lines)} are shown" if len(shown.lines) < matches else ""
         again = "the same grep, "
@@ -83,35 +79,3 @@ def _around(line: str, column: int) -> str:
         return line
     start = max(0, column - _AROUND_MATCH // 5)
     return ("…" if start else "") + clip(line[start : start + _AROUND_MATCH + 1], _AROUND_MATCH)
-
-
-@contextlib.asynccontextmanager
-async def _finder(pattern: str) -> AsyncIterator[Finder]:
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *grep.COMMAND, stdin=pipe, stdout=pipe, limit=64 << 20
-    )
-    requests, answers = process.stdin, process.stdout
-    assert requests and answers
-
-    async def find(lines: list[str]) -> list[tuple[int, int]]:
-        requests.write(json.dumps([pattern, lines]).encode() + b"\n")
-        answer: list[tuple[int, int]] | str | None = json.loads(await answers.readline() or "null")
-        if answer is None:
-            raise ToolError(
-                f"`grep` backtracks too much: it spent over {grep.CPU_SECONDS} s on one megabyte; "
-                "avoid nested or overlapping repeats such as (a+)+, and a leading .*"
-            )
-        if isinstance(answer, str):
-            raise ToolError(
-                f"`grep` is not a regex ({answer}); "
-                "put a backslash before any of .^$*+?()[]{}|\\ that is meant as text"
-            )
-        return answer
-
-    try:
-        yield find
-    finally:
-        requests.close()
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from brood.endpoint import Unreachable
 from brood.mcp.ledger import Ledger, Reply
-from brood.mcp.link import Link, reason
+from brood.mcp.session import EngineSession, reason
 from brood.mcp.tools import Tools
 from brood_protocol import __version__
 from brood_protocol.errors import Refusal
@@ -21,8 +21,8 @@ _INSTRUCTIONS = (
     "if it is still going, do something else; then `await` it. Never sleep or poll. Each reply "
     "ends with a notice for any other command that has ended since."
 )
-_LOOKS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
-_LAST_WORDS = 10  # seconds; an engine that is away must not keep the server from ending
+_READ_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+_CLOSE_TIMEOUT = 10  # seconds; an engine that is away must not keep the server from ending
 
 
 def serve(session: str | None) -> None:
@@ -31,24 +31,24 @@ def serve(session: str | None) -> None:
 
 
 async def _serve(session: str | None) -> None:
-    link = Link(session)
-    ledger = Ledger(link)
-    serving = asyncio.create_task(_Server(ledger, Tools(link, ledger)).run_stdio_async())
+    engine = EngineSession(session)
+    ledger = Ledger(engine)
+    serving = asyncio.create_task(_Server(ledger, Tools(engine, ledger)).run_stdio_async())
     signalled: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signalled.put_nowait, number)
     stopping = asyncio.create_task(signalled.get())
     await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
-    await asyncio.wait([asyncio.create_task(_leave(ledger, link))], timeout=_LAST_WORDS)
+    await asyncio.wait([asyncio.create_task(_leave(ledger, engine))], timeout=_CLOSE_TIMEOUT)
     if stopping.done():  # the SDK reads stdin in a thread that nothing can interrupt
         signal.signal(stopping.result(), signal.SIG_DFL)
         signal.raise_signal(stopping.result())
     await serving
 
 
-async def _leave(ledger: Ledger, link: Link) -> None:
+async def _leave(ledger: Ledger, engine: EngineSession) -> None:
     await ledger.flush()
-    await link.close()
+    await engine.close()
 
 
 class _Server(MCPServer[None]):
@@ -57,13 +57,13 @@ class _Server(MCPServer[None]):
             "brood", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
         )
         self._ledger = ledger
-        looking = (tools.await_, tools.output, tools.workers)
+        read_only = (tools.await_, tools.output, tools.workers)
         for tool in tools.run, tools.await_, tools.output, tools.send, tools.cancel, tools.workers:
             self.add_tool(
                 tool,
                 name=tool.__name__.rstrip("_"),
                 description=" ".join((tool.__doc__ or "").split()),
-                annotations=_LOOKS if tool in looking else None,
+                annotations=_READ_ONLY if tool in read_only else None,
             )
 
     async def call_tool(

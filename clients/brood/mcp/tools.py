@@ -14,9 +14,9 @@ from brood.mcp import waits, wording
 from brood.mcp.keys import keystrokes
 from brood.mcp.ledger import ROOM, Ledger, Reply
 from brood.mcp.lines import Lines
-from brood.mcp.link import Link, reason
 from brood.mcp.report import report
 from brood.mcp.selection import select
+from brood.mcp.session import EngineSession, reason
 from brood.mcp.waits import Condition, Until
 from brood_common.text import printable
 from brood_protocol.data import Done, SessionOwner, WorkerRow
@@ -47,12 +47,15 @@ _PLAIN: dict[str, str | None] = {
 _TERMINAL = {"rows": 24, "cols": 200}
 _ANSWERED = Condition(idle=0.5)
 _LEAST_WRITE_WAIT = 3
-_UNUSABLE = "`until` could not be used: "
+
+
+class _Unusable(str):
+    """A remark that `until` was refused, which makes the reply an error."""
 
 
 class Tools:
-    def __init__(self, link: Link, ledger: Ledger) -> None:
-        self._link, self._ledger, self._lines = link, ledger, Lines(link)
+    def __init__(self, engine: EngineSession, ledger: Ledger) -> None:
+        self._engine, self._ledger, self._lines = engine, ledger, Lines(engine)
         self._starting: set[asyncio.Task[WorkerRow]] = set()
 
     async def run(
@@ -70,7 +73,7 @@ class Tools:
         """Run a shell command and get its status and output. If it outlasts `timeout` it goes on
         in the background: do something else, then `await` it. Do not use `&`, nohup or sleep. For
         a server, give `until`. A command that prompts, or a REPL, needs `interactive`."""
-        spawn = self._link.call(
+        spawn = self._engine.call(
             "spawn",
             body=command,
             title=title,
@@ -81,20 +84,20 @@ class Tools:
             pty=_TERMINAL if interactive else None,
             env={**_PLAIN, "TERM": "xterm" if interactive else "dumb"},
         )
-        born: asyncio.Task[WorkerRow] = asyncio.create_task(spawn)
+        spawned: asyncio.Task[WorkerRow] = asyncio.create_task(spawn)
         try:
-            worker = (await asyncio.shield(born)).id
+            worker = (await asyncio.shield(spawned)).id
             with self._ledger.attending([worker]):
                 if until or not interactive:
                     remark = await self._wait(worker, until, timeout, 0)
-                elif await waits.for_prompt(self._link, worker, timeout):
+                elif await waits.for_prompt(self._engine, worker, timeout):
                     remark = f"It seems to wait for input; answer with send(id={worker}, text=…)."
                 else:
                     remark = ""
                 return await self._tell({worker: remark})
         except asyncio.CancelledError:
-            self._starting.add(born)
-            born.add_done_callback(self._note_interrupted)
+            self._starting.add(spawned)
+            spawned.add_done_callback(self._note_interrupted)
             raise
 
     async def await_(
@@ -112,7 +115,7 @@ class Tools:
         if not workers:
             return await self._ledger.deliver(Reply("There is nothing to await."))
         for worker in workers:
-            await self._link.row(worker)  # a wrong id is refused before the wait, not after it
+            await self._engine.row(worker)  # a wrong id is refused before the wait, not after it
         if any:
             workers = [w for w in workers if w not in self._ledger.collected] or workers
         with self._ledger.attending(workers):
@@ -135,7 +138,7 @@ class Tools:
     ) -> CallToolResult:
         """Search or page through all that a command has printed, with line numbers, while it
         runs or after. Use this instead of running it again. With only `id`: what is new."""
-        row = await self._link.row(id)
+        row = await self._engine.row(id)
         if grep is None and tail is None and from_line is None:
             with self._ledger.attending([id]):
                 return await self._tell({id: ""})
@@ -162,7 +165,7 @@ class Tools:
         answer takes time, give `until`, such as its prompt. What you type is echoed."""
         if not (typed := keystrokes(text, keys or [])):
             raise ToolError("give `text` or `keys`; to wait without typing, use await")
-        row = await self._link.row(id)
+        row = await self._engine.row(id)
         with self._ledger.attending([id]):
             if isinstance(row.state, Done):
                 return await self._tell({id: "It had ended, so nothing was sent."}, failed=True)
@@ -178,13 +181,13 @@ class Tools:
         if all == bool(ids):
             raise ToolError("give either `ids` or all=true")
         if ids:
-            rows = [await self._link.row(worker) for worker in dict.fromkeys(ids)]
+            rows = [await self._engine.row(worker) for worker in dict.fromkeys(ids)]
         else:
             rows = [row for row in await self._own() if row.left or not isinstance(row.state, Done)]
         if not rows:
             return await self._ledger.deliver(Reply("Nothing is running."))
         with self._ledger.attending([row.id for row in rows]):
-            await asyncio.gather(*(self._link.call("cancel", id=row.id) for row in rows))
+            await asyncio.gather(*(self._engine.call("cancel", id=row.id) for row in rows))
             return await self._tell({row.id: _cancel_remark(row) for row in rows}, failed=False)
 
     async def workers(self) -> CallToolResult:
@@ -203,7 +206,7 @@ class Tools:
     async def _own(self) -> list[WorkerRow]:
         """The session's own workers. Those that a command spawns are part of that command."""
         await self._ledger.flush()
-        rows: list[WorkerRow] = await self._link.call("workers")
+        rows: list[WorkerRow] = await self._engine.call("workers")
         return [row for row in rows if isinstance(row.owner, SessionOwner)]
 
     async def _uncollected(self) -> list[int]:
@@ -214,23 +217,23 @@ class Tools:
     ) -> str:
         """What to say of `until`. By default a pattern is sought in lines not yet seen whole."""
         if until is None:
-            await waits.for_end(self._link, worker, timeout)
+            await waits.for_end(self._engine, worker, timeout)
             return ""
         if offset is None:
-            offset = await waits.line_start(self._link, worker, self._ledger.seen[worker])
+            offset = await waits.line_start(self._engine, worker, self._ledger.seen[worker])
         try:
             return until.report(
-                await waits.for_condition(self._link, worker, until, timeout, offset)
+                await waits.for_condition(self._engine, worker, until, timeout, offset)
             )
         except InvalidParams as refusal:  # the command runs all the same, so its id must be told
-            return f"{_UNUSABLE}{wording.clip(reason(refusal), 300)}."
+            return _Unusable(f"`until` could not be used: {wording.clip(reason(refusal), 300)}.")
 
     async def _type(self, row: WorkerRow, typed: str, patience: float) -> int:
         """Where the answer will start in the output."""
         if row.pty:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    return int((await self._link.call("write", id=row.id, data=typed)).next)
+                    return int((await self._engine.call("write", id=row.id, data=typed)).next)
             raise ToolError(
                 f"worker {row.id} is not reading its input, and only part of it may have arrived; "
                 "await it before sending more, or cancel it"
@@ -240,19 +243,19 @@ class Tools:
                 f"worker {row.id} has no terminal, so it takes only C-c; "
                 "cancel it, and run it again with interactive=true"
             )
-        await self._link.call("signal", id=row.id, signal="SIGINT")
+        await self._engine.call("signal", id=row.id, signal="SIGINT")
         return self._ledger.seen[row.id]
 
     async def _tell(self, remarks: dict[int, str], failed: bool | None = None) -> CallToolResult:
-        reply = await report(self._link, self._ledger, self._lines, remarks)
-        unusable = [remark for remark in remarks.values() if remark.startswith(_UNUSABLE)]
-        reply.failed = (reply.failed or bool(unusable)) if failed is None else failed
+        reply = await report(self._engine, self._ledger, self._lines, remarks)
+        unusable = any(isinstance(remark, _Unusable) for remark in remarks.values())
+        reply.failed = (reply.failed or unusable) if failed is None else failed
         return await self._ledger.deliver(reply)
 
-    def _note_interrupted(self, born: asyncio.Task[WorkerRow]) -> None:
-        self._starting.discard(born)
-        if not born.cancelled() and not born.exception():
-            self._ledger.note(born.result().id, wording.interrupted(born.result()))
+    def _note_interrupted(self, spawned: asyncio.Task[WorkerRow]) -> None:
+        self._starting.discard(spawned)
+        if not spawned.cancelled() and not spawned.exception():
+            self._ledger.note(spawned.result().id, wording.interrupted(spawned.result()))
 
 
 def _cancel_remark(before: WorkerRow) -> str:

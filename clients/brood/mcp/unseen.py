@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from brood.mcp.lines import Lines, with_gap
-from brood.mcp.link import Link
+from brood.mcp.session import EngineSession
 from brood_common.text import format_size
 
 # Far more than a reply holds, because redraws and colours shrink to little.
@@ -27,12 +27,12 @@ class Unseen(NamedTuple):
         return len(self.head.encode()) if self.tail is None else _HEAD
 
 
-async def fetch(link: Link, worker: int, start: int) -> Unseen:
-    head = await link.read(worker, start, _HEAD)
+async def fetch(engine: EngineSession, worker: int, start: int) -> Unseen:
+    head = await engine.read(worker, start, _HEAD)
     if head.size - start <= _HEAD and head.size - head.next < 4:  # but for part of a character
         return Unseen(worker, start, head.next, with_gap(head), None)
     resume = max(head.next, head.size - _TAIL)
-    tail = await link.read(worker, resume, _TAIL)
+    tail = await engine.read(worker, resume, _TAIL)
     if resume == head.next:
         return Unseen(worker, start, tail.next, with_gap(head) + with_gap(tail), None)
     return Unseen(worker, start, tail.next, with_gap(head), with_gap(tail))

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, model_validator
 
 from brood.errors import Claimed, Conflict, Timeout
-from brood.mcp.link import Link
+from brood.mcp.session import EngineSession
 from brood.mcp.wording import clip
 from brood_common.text import format_duration, printable
 
@@ -62,38 +62,40 @@ Until: TypeAlias = Annotated[
 ]
 
 
-async def for_end(link: Link, worker: int, timeout: float) -> None:
+async def for_end(engine: EngineSession, worker: int, timeout: float) -> None:
     with contextlib.suppress(Timeout, Claimed):
-        await link.call("first_settled", ids=[worker], timeout=timeout)
+        await engine.call("first_settled", ids=[worker], timeout=timeout)
 
 
 async def for_condition(
-    link: Link, worker: int, until: Condition, timeout: float, offset: int
+    engine: EngineSession, worker: int, until: Condition, timeout: float, offset: int
 ) -> bool:
     """False if the time ran out, or the worker ended first. A pattern is sought from `offset`."""
     start = None if until.pattern is None else offset
     try:
-        await link.call("wait_for", id=worker, timeout=timeout, offset=start, **until.model_dump())
+        await engine.call(
+            "wait_for", id=worker, timeout=timeout, offset=start, **until.model_dump()
+        )
     except (Timeout, Conflict):
         return False
     return True
 
 
-async def for_prompt(link: Link, worker: int, timeout: float) -> bool:
+async def for_prompt(engine: EngineSession, worker: int, timeout: float) -> bool:
     """Whether it fell silent in the middle of a line, as a program does that waits for input."""
     clock = asyncio.get_running_loop().time
     end, quiet = clock() + timeout, Condition(idle=_PROMPT_SILENCE)
-    while await for_condition(link, worker, quiet, max(0, end - clock()), 0):
-        last = await link.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT)
+    while await for_condition(engine, worker, quiet, max(0, end - clock()), 0):
+        last = await engine.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT)
         if last.data.rpartition("\n")[2].strip():
             return True
     return False
 
 
-async def line_start(link: Link, worker: int, offset: int) -> int:
+async def line_start(engine: EngineSession, worker: int, offset: int) -> int:
     """Where the line that holds `offset` began, or as far back as a prompt can reach."""
     start = max(0, offset - _LONGEST_PROMPT)
     if start == offset:
         return offset
-    before = await link.read(worker, start, offset - start, "base64")
+    before = await engine.read(worker, start, offset - start, "base64")
     return offset if before.dropped else start + base64.b64decode(before.data).rfind(b"\n") + 1

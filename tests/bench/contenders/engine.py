@@ -12,8 +12,8 @@ from rig import BROOD
 
 import brood
 import brood.aio
+from brood._transport.wire import UnixConnection
 from brood.endpoint import Endpoint
-from brood.wire import Connection
 from contenders.base import Contender, free_port
 from contenders.rpc import Socket, call_on_http, request, result_of
 from processes import command
@@ -78,11 +78,13 @@ class Brood(Contender):
 
     def thinnest_client(self):
         """Blocking HTTP on the socket, with no library in the way: gives its `call`."""
-        connection = Connection(Endpoint(str(self.home)))
+        connection = UnixConnection(Endpoint(str(self.home)))
         self.exits.callback(connection.close)
 
         async def call(method, /, **params):
-            return result_of(json.decode(connection.post(request(method, params))))
+            body = request(method, params)
+            _, _, reply = connection.request("/rpc", {"Content-Length": len(body)}, body, None)
+            return result_of(json.decode(b"".join(reply)))
 
         return call
 

@@ -25,11 +25,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     )
 
     def reducer_override(self, value: object) -> Any:
-        """Restoring a value leaves msgspec's cache on its class, and that cannot be pickled."""
+        """msgspec caches objects of its own on a dataclass that it restores; they do not pickle."""
         reduced = super().reducer_override(value)
         match reduced:
-            case (_, _, ({"__msgspec_cache__": _} as attributes, _), *_):
-                del attributes["__msgspec_cache__"]
+            case (_, _, (dict(attributes), _), *_) if isinstance(value, type):
+                for name, attribute in list(attributes.items()):
+                    if name.startswith("__") and type(attribute).__module__.startswith("msgspec"):
+                        del attributes[name]
         return reduced
 
 
@@ -53,7 +55,7 @@ def importable_name(function: Callable[..., Any]) -> str | None:
         return None
 
 
-def is_plain(value: object, room: int = _DEEPEST_ARGUMENT) -> bool:
+def is_plain(value: object, depth_left: int = _DEEPEST_ARGUMENT) -> bool:
     """Whether `value` would come back from JSON with the same types and contents."""
     if value is None or type(value) is bool:
         return True
@@ -64,10 +66,10 @@ def is_plain(value: object, room: int = _DEEPEST_ARGUMENT) -> bool:
     if type(value) is str:
         return value.isascii() or _is_utf8(value)
     if type(value) is list:
-        return room > 0 and all(is_plain(each, room - 1) for each in value)
+        return depth_left > 0 and all(is_plain(each, depth_left - 1) for each in value)
     if type(value) is dict:
-        return room > 0 and all(
-            type(key) is str and is_plain(key) and is_plain(each, room - 1)
+        return depth_left > 0 and all(
+            type(key) is str and is_plain(key) and is_plain(each, depth_left - 1)
             for key, each in value.items()
         )
     return False

@@ -1,50 +1,47 @@
-"""`spawn`, `watch` and `detach`, and the parameters that every birth shares."""
-
-from __future__ import annotations
+"""`spawn`, `watch` and `detach`, and the parameters that every new worker takes."""
 
 import os
 
+from brood._core import caller
+from brood._core.caller import to_text
+from brood._core.refusal import Json
 from brood.cli import console
 from brood.cli.arguments import Arguments, Misuse
 from brood.cli.client import Client
-from brood.cli.codec import command_body, to_base64, to_text
+from brood.cli.codec import command_body
 from brood.cli.failure import Failure
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from brood.cli.codec import Json
 
 
 def spawn(client: Client, args: Arguments) -> None:
-    _show(args, client.change("spawn", **spawn_params(client, args)), "id")
-
-
-def watch(client: Client, args: Arguments) -> None:
-    _need_title(args)
-    _show(args, client.change("watch", **spawn_params(client, args)), "id")
+    """Also `watch`."""
+    request = client.request(args.verb, **spawn_params(client, args))
+    # Without a key, nobody could find the worker of an interrupted spawn again.
+    row = client.send(request) if args.key else client.or_abandon(request, client.send)
+    console.show(args, row, row["id"])
 
 
 def detach(client: Client, args: Arguments) -> None:
-    _need_title(args)
-    _show(args, client.change("detach", **_start_params(args, command_body(args.command))), "pid")
+    detached = client.change("detach", **_start_params(client, args, command_body(args.command)))
+    console.show(args, detached, detached["pid"])
 
 
 def spawn_params(client: Client, args: Arguments) -> Json:
     rows, cols = console.terminal_size(console.STDOUT, console.STDERR) if args.pty else (0, 0)
     return {
-        **birth_params(client, args, command_body(args.command)),
+        **worker_params(client, args, command_body(args.command)),
         "discard": args.discard or None,
         "stdin": (args.stdin and not args.pty) or None,
         "pty": {"rows": rows, "cols": cols} if args.pty else None,
     }
 
 
-def birth_params(client: Client, args: Arguments, body: object) -> Json:
+def worker_params(client: Client, args: Arguments, body: object) -> Json:
     asked = {"cpus": args.cpus, "gpus": args.gpus, **dict(args.resource)}
     return {
-        **_start_params(args, body),
+        **_start_params(client, args, body),
         "owner": client.owner,
         "deadline": args.deadline,
+        "tether": args.tether,
         "merge": args.merge or None,
         "memory": args.memory,
         "meta": args.meta,
@@ -52,7 +49,7 @@ def birth_params(client: Client, args: Arguments, body: object) -> Json:
     }
 
 
-def place_params(args: Arguments) -> Json:
+def environment_params(args: Arguments) -> Json:
     env = {**dict.fromkeys(args.unset), **{name: to_text(value) for name, value in args.env}}
     cwd = args.cwd
     if cwd is not None and not os.path.isabs(cwd):
@@ -67,20 +64,20 @@ def given_variables() -> dict[str, str]:
 
 def _given_environment() -> bytes:
     """As the caller made it: in the C locale, Python adds LC_CTYPE to `os.environ`."""
-    with open("/proc/self/environ", "rb", buffering=0) as file:
-        return file.read().rstrip(b"\0")
+    try:
+        with open("/proc/self/environ", "rb", buffering=0) as file:
+            return file.read().rstrip(b"\0")
+    except FileNotFoundError:  # macOS
+        return caller.environment()
 
 
-def _start_params(args: Arguments, body: object) -> Json:
-    umask = os.umask(0)
-    os.umask(umask)
-    place = place_params(args)
-    caller = {
-        "cwd": None if place["cwd"] else to_text(_directory()),
-        "environ": to_base64(_given_environment()),
-        "umask": umask,
-    }
-    return {"body": body, "title": args.title, "key": args.key, "caller": caller, **place}
+def _start_params(client: Client, args: Arguments, body: object) -> Json:
+    if args.title is None and args.verb in ("watch", "detach"):
+        raise Misuse(args.verb, "it needs a title; add -t TITLE before the command")
+    given = environment_params(args)
+    cwd = None if given["cwd"] else _directory()
+    ours = caller.describe(client.endpoint, cwd, _given_environment())
+    return {"body": body, "title": args.title, "key": args.key, "caller": ours, **given}
 
 
 def _directory() -> str:
@@ -88,15 +85,3 @@ def _directory() -> str:
         return os.getcwd()
     except FileNotFoundError:
         raise Failure("the current directory was deleted; cd to another, or give --cwd") from None
-
-
-def _need_title(args: Arguments) -> None:
-    if args.title is None:
-        raise Misuse(args.verb, "it needs a title; add -t TITLE before the command")
-
-
-def _show(args: Arguments, answer: Json, field: str) -> None:
-    if args.json:
-        console.print_json(answer)
-    else:
-        console.print_line(answer[field])

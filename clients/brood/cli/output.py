@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from brood._core.output import OutputReader
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
@@ -22,7 +23,7 @@ def poll(client: Client, args: Arguments) -> int:
     for stream, own in console.STREAMS.items() if args.clean else ():
         output = sample[stream]
         gap = f"\n[{output['omitted']} bytes left out]\n" if output["omitted"] else ""
-        console.write(own, f"{output['data']}{gap}{output['tail']}".encode())
+        console.write_output(own, f"{output['data']}{gap}{output['tail']}".encode())
     state = state_of(sample.get("outcome", {"kind": "running"}))
     held = processes(sample.get("lingering"))
     console.tell(
@@ -46,7 +47,7 @@ def logs(client: Client, args: Arguments) -> int:
 
     from brood.cli.threads import together
 
-    missing = together(*(partial(_show, client.another(), args, stream) for stream in streams))
+    missing = together(*(partial(_show, client, args, stream) for stream in streams))
     return report_missing(args.id, sum(missing))
 
 
@@ -56,14 +57,15 @@ def _show(client: Client, args: Arguments, stream: str) -> int:
     size = client.ask("read", **where, limit=0)["size"]
     offset = 0 if args.tail is None else max(size - args.tail, 0)
     if not (args.json or args.clean):
-        return copy(client, args.id, stream, offset, None if args.follow else size)
+        end = None if args.follow else size
+        return copy(OutputReader(client.transport, args.id, stream, offset, end), stream)
     missing, encoding = 0, "clean" if args.clean else "text"
     while args.follow or offset < size:
         timeout = _LONG_POLL if args.follow else None
         chunk = client.ask("read", **where, offset=offset, encoding=encoding, timeout=timeout)
         moved = chunk["next"] > offset
         if not args.json:
-            console.write(console.STREAMS[stream], chunk["data"].encode())
+            console.write_output(console.STREAMS[stream], chunk["data"].encode())
         elif moved:
             console.print_json({"stream": stream, **chunk})
         missing, offset = missing + chunk["dropped"], chunk["next"]

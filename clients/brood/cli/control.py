@@ -1,19 +1,16 @@
 """`cancel`, `discard`, `write`, `signal` and `resize`. They print nothing unless asked for JSON."""
 
-from __future__ import annotations
-
 import os
 
+from brood._core.caller import to_base64
+from brood._core.cleanup import cancel_all
+from brood._core.refusal import Json
+from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments, Misuse
-from brood.cli.client import Client, Refused
-from brood.cli.codec import to_base64
+from brood.cli.client import Client, Refused, explain
 from brood.cli.results import in_words
 from brood.status import OWN_ERROR
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from brood.cli.codec import Json
 
 
 def cancel(client: Client, args: Arguments) -> int:
@@ -27,49 +24,54 @@ def cancel(client: Client, args: Arguments) -> int:
                 console.tell(in_words(row))
     else:
         ids = list(dict.fromkeys(args.ids))
-    rows = cancel_each(client, ids, args.keep)
-    _show(args, rows[0] if rows and len(args.ids) == 1 else rows)
+    rows = _cancel_each(client, ids, args)
+    console.show(args, rows[0] if rows and len(args.ids) == 1 else rows)
     return 0 if len(rows) == len(ids) else OWN_ERROR
 
 
-def cancel_each(client: Client, ids: list[int], keep: bool = False) -> list[Json]:
-    """The rows of those that could be cancelled. A wrong id does not spare the others."""
+def _cancel_each(client: Client, ids: list[int], args: Arguments) -> list[Json]:
+    def params_for(worker: int) -> Json:
+        """The lookup that finds out whose worker it is also refuses a wrong id."""
 
-    def cancel_all(ids: list[int], wait: bool) -> list[Json]:
-        rows = []
-        for worker in ids:
-            try:
-                rows.append(client.change("cancel", id=worker, keep=keep or None, wait=wait))
-            except Refused as refusal:
-                console.tell(str(refusal))
-        return rows
+        def look(session: str | None, by: str | None) -> Json:
+            client.call("is_done", id=worker, session=session)
+            return {"id": worker, "session": session, "by": by, "keep": args.keep or None}
 
-    if len(ids) > 1 and not keep:  # tell all before waiting for any, so they share one grace
-        ids = [row["id"] for row in cancel_all(ids, wait=False)]
-    return cancel_all(ids, wait=not keep)
+        return client.as_owner_or_outsider(args.by, look)
+
+    def report(refusal: Refused) -> None:
+        console.tell(f"cancel: {explain(refusal)}")
+
+    calls = []
+    for worker in ids:
+        try:
+            calls.append(params_for(worker))
+        except Refused as refusal:
+            report(refusal)
+    return run_sync(cancel_all(client.core, calls, report))
 
 
 def discard(client: Client, args: Arguments) -> None:
-    _show(args, client.change("discard", id=args.id))
+    console.show(args, client.change("discard", id=args.id))
 
 
 def signal(client: Client, args: Arguments) -> None:
-    _show(args, client.change("signal", id=args.id, signal=args.signal))
+    console.show(args, client.change("signal", id=args.id, signal=args.signal))
 
 
 def resize(client: Client, args: Arguments) -> None:
-    _show(args, client.change("resize", id=args.id, rows=args.rows, cols=args.cols))
+    console.show(args, client.change("resize", id=args.id, rows=args.rows, cols=args.cols))
 
 
 def write(client: Client, args: Arguments) -> None:
     if args.text:
         data = os.fsencode(" ".join(args.text))
         ending = b"" if args.no_newline or data.endswith(b"\n") else b"\n"
-        _show(args, send(client, args.id, data + ending, args.close))
+        console.show(args, send(client, args.id, data + ending, args.close))
     elif args.close and os.isatty(console.STDIN):
-        _show(args, send(client, args.id, b"", close=True))
+        console.show(args, send(client, args.id, b"", close=True))
     else:
-        _show(args, send_stdin(client, args.id, args.close))
+        console.show(args, send_stdin(client, args.id, args.close))
 
 
 def send(client: Client, worker: int, data: bytes, close: bool = False) -> Json:
@@ -101,8 +103,3 @@ def _topmost(client: Client) -> list[Json]:
 def _failed_unseen(row: Json) -> bool:
     failed = row["state"]["kind"] == "done" and row["state"]["outcome"]["kind"] != "ok"
     return bool(failed and not (row["observed"] or row["discarded"]))
-
-
-def _show(args: Arguments, answer: object) -> None:
-    if args.json:
-        console.print_json(answer)

@@ -1,0 +1,116 @@
+"""A worker's raw output: reading it across restarts of the engine, and replaying a result's."""
+
+from __future__ import annotations
+
+from brood._core.refusal import Json, Refused
+from brood._core.retry import PATIENCE, retrying
+from brood._core.transport import Transport
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from brood._core.transport import Response
+
+    Write = Callable[[bytes], object]
+
+STREAMS = ("stdout", "stderr")
+
+REPLAY_VIEW = {"encoding": "base64", "limit": 1 << 16}
+"""How to ask for a result that will be replayed. Longer output is cheaper raw than in base64."""
+
+
+class OutputReader:
+    """One stream from `offset` up to `size`, or with no `size` until the worker has settled.
+
+    `offset` is where the next read begins. `missing` counts the bytes that are no longer stored.
+    """
+
+    def __init__(
+        self,
+        transport: Transport,
+        worker: int,
+        stream: str,
+        offset: int = 0,
+        size: int | None = None,
+    ) -> None:
+        self._transport, self._path = transport, f"/workers/{worker}/{stream}"
+        self.offset, self.size, self.missing = offset, size, 0
+        self._response: Response | None = None
+        self._asked = offset
+
+    async def read(self) -> bytes:
+        """The next bytes, which end at `offset`; nothing at the end. Raises Refused."""
+        return await retrying(self._transport, self._read)
+
+    async def copy(self, write: Write) -> int:
+        """Pass all the rest to `write`, and give the count of missing bytes."""
+        try:
+            while data := await self.read():
+                await self._transport.run_blocking(write, data)
+        except Refused as refusal:
+            gone = refusal.kind in ("expired", "unknown_worker")
+            if self.size is None or not (gone or self.offset >= self.size):
+                raise
+        finally:
+            await self.close()
+        return self.missing + max((self.size or 0) - self.offset, 0)
+
+    async def close(self) -> None:
+        response, self._response = self._response, None
+        if response is not None:
+            await response.close()
+
+    async def _read(self) -> bytes:
+        while self.size is None or self.offset < self.size:
+            try:
+                data = await (self._response or await self._open()).read()
+            except BaseException:
+                await self.close()
+                raise
+            if data:
+                data = data if self.size is None else data[: max(self.size - self.offset, 0)]
+                self.offset += len(data)
+                return data
+            await self.close()
+            if self.offset == self._asked:  # a response also ends at a gap, so ask until empty
+                break
+        return b""
+
+    async def _open(self) -> Response:
+        follow, timeout = ("&follow=1", None) if self.size is None else ("", PATIENCE)
+        path = f"{self._path}?offset={self.offset}{follow}"
+        response = await self._transport.request(path, None, timeout)
+        if response.status != 200:
+            raise await self._transport.error_in(response)
+        start = int(response.headers.get("brood-offset", self.offset))
+        start = start if self.size is None else min(start, self.size)
+        self._asked = self.offset if self.offset >= 0 else start
+        self.missing += max(start - self._asked, 0)
+        self._response, self.offset = response, start
+        return response
+
+
+async def replay(transport: Transport, result: Json, stream: str, write: Write) -> int:
+    """Write a whole stream of a result in REPLAY_VIEW, and give the count of missing bytes."""
+    output = result[stream]
+    if output["omitted"] or output.get("dropped"):
+        return await OutputReader(transport, result["id"], stream, 0, output["size"]).copy(write)
+    if output["size"]:
+        from binascii import a2b_base64
+
+        write(a2b_base64(output["data"]) + a2b_base64(output["tail"]))
+    return 0
+
+
+async def fetch_values(transport: Transport, results: list[Json]) -> None:
+    """Put into each outcome the value that the engine left out to keep its reply small."""
+    for result in results:
+        if size := result.get("outcome", {}).pop("omitted", 0):
+            reader, parts = OutputReader(transport, result["id"], "value", 0, size), []
+            try:
+                while part := await reader.read():
+                    parts.append(part)
+            finally:
+                await reader.close()
+            result["outcome"]["value"] = transport.codec.decode(b"".join(parts))

@@ -1,0 +1,117 @@
+"""`run` and `first-of`: a worker in the foreground."""
+
+from __future__ import annotations
+
+import os
+
+from brood._core.client import Request
+from brood._core.output import OutputReader
+from brood._core.refusal import Json
+from brood.cli import console
+from brood.cli.arguments import Arguments
+from brood.cli.client import Client, Refused
+from brood.cli.codec import shell_body
+from brood.cli.results import conclude, copy, replay, view
+from brood.cli.spawn import spawn_params, worker_params
+from brood.status import status_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+def run(client: Client, args: Arguments) -> int:
+    attached = args.pty and os.isatty(console.STDIN) and not args.json
+    kind = _WithTerminal if attached else _WithStdin if args.stdin else Foreground
+    return kind(client, args).run(spawn_params(client, args))
+
+
+def first_of(client: Client, args: Arguments) -> int:
+    body = {"kind": "first_of", "bodies": [shell_body(command) for command in args.commands]}
+    return Foreground(client, args).run(worker_params(client, args, body))
+
+
+class Foreground:
+    """Starts a worker, shows its output as it comes, and does not leave it behind."""
+
+    quick = 0.05
+    """A command that ends this soon costs one round trip; a slower one's output is streamed."""
+
+    def __init__(self, client: Client, args: Arguments) -> None:
+        self.client, self._args = client, args
+        self.write: Callable[[int, bytes], None] = console.write_output
+
+    def run(self, params: Json) -> int:
+        # With a key, the caller means to come back for the result, so the worker outlives a kill.
+        if not (params["key"] or params["tether"]):
+            params["tether"] = self.client.tether()
+        self._request = self.client.request("run", **params, **view(self._args), timeout=self.quick)
+        result, missing = self.client.or_abandon(self._request, self._collect)
+        if self._args.json:
+            console.print_json(result)
+            return status_of(result["outcome"])
+        return self.conclude(result, replay(self.client, result) if missing is None else missing)
+
+    def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
+        """The result, and the count of bytes that were lost on the way."""
+        from functools import partial
+
+        from brood.cli.threads import together
+
+        streams = () if self._args.json else console.STREAMS
+        readers = {name: OutputReader(self.client.transport, worker, name) for name in streams}
+
+        def claim() -> Json | Refused:
+            params = {**self._request.params, "timeout": None} | ({"limit": 0} if readers else {})
+            try:
+                [result] = self.client.claim(Request("run", params))
+            except Refused as refusal:
+                if refusal.kind != "claimed":
+                    raise
+                return refusal  # someone cancelled it, and its last output is still to be shown
+            for name, reader in readers.items():  # so that they end even if the engine has stopped
+                reader.size = result[name]["size"]
+            return result
+
+        copies = [partial(copy, reader, name, self.write) for name, reader in readers.items()]
+        answer, *missing = together(claim, *copies, beside=beside)
+        if isinstance(answer, Refused):
+            raise answer
+        return answer, sum(missing)
+
+    def conclude(self, result: Json, missing: int) -> int:
+        return conclude(result, missing)
+
+    def _collect(self, request: Request) -> tuple[Json, int | None]:
+        try:
+            return self.client.claim(request)[0], None
+        except Refused as refusal:
+            if refusal.kind != "timeout":
+                raise
+            worker = refusal.data["sample"]["id"]
+        return self.stream(worker)
+
+
+class _WithStdin(Foreground):
+    quick = 0
+
+    def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
+        from brood.cli.control import send_stdin
+
+        def feed() -> None:
+            try:
+                send_stdin(self.client, worker, close=True)
+            except Refused:
+                return  # it stopped reading, as `head` does; its result tells the rest
+
+        return super().stream(worker, feed)
+
+
+class _WithTerminal(Foreground):
+    quick = 0
+
+    def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
+        from brood.cli.attach import Keyboard
+
+        with Keyboard(self.client, worker) as keyboard:
+            return super().stream(worker, keyboard.listen, keyboard.send)
