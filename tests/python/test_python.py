@@ -86,7 +86,7 @@ def test_a_timeout_is_a_timeout_error_that_harms_nothing(s, gate, capfd):
     with pytest.raises(TimeoutError) as raised:
         s.run(f"echo early; {gate.wait}; echo late", timeout=0.01)
     worker = s.worker(raised.value.sample.id)
-    with pytest.raises(brood.Timeout, match="await"):
+    with pytest.raises(brood.Timeout, match="still waiting"):
         worker.wait(timeout=0)
     assert not worker.is_done()
     assert isinstance(worker.poll(), data.Pending)

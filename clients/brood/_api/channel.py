@@ -12,6 +12,7 @@ import msgspec
 from brood._core import caller
 from brood._core.cleanup import or_abandon
 from brood._core.client import Client, Request, new_key
+from brood._core.refusal import Refused
 from brood._core.transport import Transport
 from brood.errors import BroodError, Conflict, InvalidParams, translated
 from brood_protocol.methods import METHODS
@@ -36,7 +37,8 @@ class Codec:
         try:
             return msgspec.json.encode(value)
         except (TypeError, ValueError, RecursionError) as error:
-            raise InvalidParams(f"an argument cannot be sent as JSON ({error})") from None
+            message = f"an argument cannot be sent as JSON ({error})"
+            raise Refused({"code": InvalidParams.code, "message": message}) from None
 
 
 class Identified:

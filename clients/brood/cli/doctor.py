@@ -7,13 +7,13 @@ import subprocess
 import sys
 from collections.abc import Iterator
 
+from brood._core.client import new_key
 from brood.autostart import ENGINE_COMMAND, reason_from
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client, Refused
 from brood.cli.failure import Failure
 from brood.cli.table import print_record
-from brood.endpoint import new_key
 from brood_common.text import format_size
 from brood_protocol import __version__
 
