@@ -74,6 +74,19 @@ def test_without_the_extra_it_says_what_to_install():
     assert "pip install '.[ray]'" in serve("--ray", "local", before="sys.modules['ray'] = None")
 
 
+def test_a_ray_whose_metadata_probe_cannot_be_turned_off_is_refused(tmp_path, monkeypatch):
+    """The stand-in starts nothing, so no probe can be sent even if the check is broken."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if any('brood_engine.cluster' in word for word in sys.orig_argv):\n"
+        "    from ray._private.node import Node\n"
+        "    Node.start_head_processes = lambda self: sys.exit(1)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    assert "from probing cloud metadata addresses" in serve("--ray", "local")
+
+
 def test_an_address_that_is_malformed_or_has_no_cluster_is_named():
     assert "'nonsense' is not local, auto or like" in serve("--ray", "nonsense")
     with socket.socket() as unheard:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 import rig
-from brood_engine.cluster import head
+from brood_engine.cluster.local import control
 
 BIRTHS = ("spawn", "run", "watch")
 # A node that refuses connections is found dead in a second; a slow one is given as long as ever.
@@ -26,7 +26,7 @@ class Cluster:
         self._folder = tempfile.TemporaryDirectory(prefix="ray-")
         self.folder, self.address, self.nodes = self._folder.name, None, {}
         Path(self.folder, "token").write_text(secrets.token_hex(32))
-        self.env = head.environment(self.folder, head.LOCAL) | {"TMPDIR": self.folder}
+        self.env = control.environment(self.folder, control.LOCAL) | {"TMPDIR": self.folder}
 
     def add_node(self, **options):
         """Its id. The first node is the head."""
@@ -98,12 +98,12 @@ def mentioning(word):
 
 def outside_ray():
     """Live descendants, less Ray's own and those that stand between an engine and its keepers."""
-    words = ("ray::", "/ray/", __file__, "brood-ray-", "brood-undertaker")
+    words = ("ray::", "/ray/", __file__, "brood-ray-", "brood-node-cleanup")
     return [p for p, command in _commands().items() if not any(w in command for w in words)]
 
 
 def node(**options):
-    from brood_engine.cluster.node import LoopbackNode
+    from brood_engine.cluster.local.head import LoopbackNode
 
     started = LoopbackNode(**options)
     print(started.gcs_address, started.node_id, flush=True)

@@ -1,59 +1,8 @@
-"""Ending a node's workers when its relay ends, however it does.
+"""A relay of Brood 0.1.0 that outlives an upgrade runs its clean-up by this name."""
 
-Keepers outlive whoever started them, and Ray kills an actor without letting it clean up. So a
-shell waits, outside the relay's process tree, for the relay's end of a socket to close.
-"""
-
-import asyncio
-import contextlib
-import os
-import shutil
-import socket
-import subprocess
 import sys
 
-from brood_engine.keepers.forks import Forks
-from brood_engine.keepers.link import Link
-from brood_engine.keepers.pool import Pool
-
-_WAIT_THEN_RUN = 'exec 3<&0; (read -r _ <&3; exec "$@") &'
-_GIVE_UP = 10.0
-_DESCRIPTORS = 64
-
-
-def engage(home: str) -> socket.socket:
-    """When this is shut down or closed the work begins, and its far end closes when it is done."""
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = ["/bin/sh", "-c", _WAIT_THEN_RUN, "brood-undertaker"]
-        command += [sys.executable, "-P", "-m", __name__, home]
-        subprocess.run(command, stdin=theirs.fileno(), cwd="/", start_new_session=True, check=True)
-    return ours
-
-
-async def _bury(home: str) -> None:
-    pool, all_dead = Pool(home, Forks("zygote", _DESCRIPTORS)), asyncio.Event()
-    living = set(await pool.recover(rebooted=False))
-
-    def heard(link: Link) -> None:
-        idle = link.known and not (link.report and link.report.alive)
-        if link in living and (link.lost or idle):
-            living.remove(link)
-            pool.release(link)
-        if not living:
-            all_dead.set()
-
-    for link in list(living):
-        link.listener = heard
-        link.send(("stop", 0.0))
-        heard(link)
-    if living:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(all_dead.wait(), _GIVE_UP)
-    pool.close()
-
+from brood_engine.cluster.node.cleanup import main
 
 if __name__ == "__main__":
-    os.chdir(sys.argv[1])
-    asyncio.run(_bury(sys.argv[1]))
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    main(sys.argv[1])

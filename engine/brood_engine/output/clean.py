@@ -120,7 +120,8 @@ class _Screen:
         while len(lines) > self._row + 1 and not "".join(lines[-1]).strip(" "):
             lines.pop()
         for row, line in enumerate(lines):
-            if row in self._redrawn:  # its trailing spaces erased something, or end a prompt
+            # Trailing spaces on a redrawn line only erased something, unless they end a prompt.
+            if row in self._redrawn and line and line[-1] == " ":
                 kept = self._column if row == self._row else 0
                 cells = line if isinstance(line, list) else _cells(line, 0, kept > 0)
                 lines[row] = "".join(cells[:kept]) + "".join(cells[kept:]).rstrip(" ")

@@ -1,4 +1,4 @@
-"""Room on the cluster: a detached placement group holds a worker's resources and picks its node."""
+"""Ray's placement groups. Each is detached, holds a worker's resources, and picks its node."""
 
 import asyncio
 import os
@@ -12,19 +12,19 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from brood_engine.cluster.demands import Bundle
+from brood_engine.cluster.shared.resources import Bundle
 
 T = TypeVar("T")
 
-_FIRST_LOOK, _LAST_LOOK = 0.05, 1.0
+_FIRST_POLL, _SLOWEST_POLL = 0.05, 1.0
 _NO_ROOM = ("NO_RESOURCES", "INFEASIBLE")
 
 # These calls block. With one thread, a group is never removed before it is made.
-_clerk = ThreadPoolExecutor(1)
+_executor = ThreadPoolExecutor(1)
 
 
-def _in_turn(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-    return asyncio.wrap_future(_clerk.submit(function, *arguments))
+def _in_executor(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+    return asyncio.wrap_future(_executor.submit(function, *arguments))
 
 
 def _prefix() -> str:
@@ -45,7 +45,7 @@ class Group:
         self.waits = False
         """Ray has looked for room, and found none."""
         self._devices: str | None = None
-        self._group = _clerk.submit(get)
+        self._group = _executor.submit(get)
 
     @classmethod
     def request(cls, bundle: Bundle) -> "Group":
@@ -58,16 +58,16 @@ class Group:
 
     async def until_granted(self, waiting: Callable[[], None]) -> None:
         """Raises ValueError or a RayError if it never will be."""
-        group = await _in_turn(self._group.result)
-        ready, pause = asyncio.wrap_future(group.ready().future()), _FIRST_LOOK
+        group = await _in_executor(self._group.result)
+        ready, pause = asyncio.wrap_future(group.ready().future()), _FIRST_POLL
         try:
             while not self.node:
-                if ready.done():  # and its node has died since, so Ray is moving it
+                if ready.done():  # it was granted, but its node has died and Ray is moving it
                     await asyncio.sleep(pause)
                 else:
                     await asyncio.wait([ready], timeout=None if self.waits else pause)
-                pause = min(pause * 2, _LAST_LOOK)
-                table = await _in_turn(placement_group_table, group)
+                pause = min(pause * 2, _SLOWEST_POLL)
+                table = await _in_executor(placement_group_table, group)
                 if not table or table["state"] == "REMOVED":
                     raise ValueError("its placement group was removed")
                 if table["state"] == "CREATED":
@@ -89,11 +89,11 @@ class Group:
         return self._devices
 
     def remove(self) -> None:
-        _clerk.submit(lambda: remove_placement_group(self._group.result()))
+        _executor.submit(lambda: remove_placement_group(self._group.result()))
 
 
 def remove_all(kept: Collection[str]) -> asyncio.Future[None]:
-    """Remove the groups that this engine has asked for so far, but for those named."""
+    """Remove the groups that this engine has asked for so far, except those named."""
 
     def remove() -> None:
         for number, table in placement_group_table().items():
@@ -101,4 +101,4 @@ def remove_all(kept: Collection[str]) -> asyncio.Future[None]:
             if unwanted and table["state"] != "REMOVED":
                 remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(number)))
 
-    return _in_turn(remove)
+    return _in_executor(remove)

@@ -5,7 +5,7 @@ the command never ran, and a record whose relay is gone means that it may have.
 
     sent      the relay's name, and the worker's id
     group     the name of its placement group, and then None once another worker may have it
-    ending    its first report with the body over
+    ending    its first report after the command ended
 """
 
 import contextlib
@@ -14,15 +14,14 @@ from typing import Any
 
 from brood_keeper import contract
 
-
-def cluster_folder(home: str) -> str:
-    return os.path.join(home, "cluster")
+FOLDER = "cluster"
+"""Relative to the state folder, which is the working directory of the engine and the driver."""
 
 
 class Records:
-    def __init__(self, home: str) -> None:
-        self._folder = os.path.join(cluster_folder(home), "workers")
-        os.makedirs(cluster_folder(home), 0o700, exist_ok=True)
+    def __init__(self) -> None:
+        self._folder = os.path.join(FOLDER, "workers")
+        os.makedirs(FOLDER, 0o700, exist_ok=True)
         os.makedirs(self._folder, 0o700, exist_ok=True)
 
     def names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The actor on each node. It runs keepers as an engine does, in a private home of its own.
+"""The actor on each node. It runs keepers as an engine does, in a private state folder.
 
 The driver has one `deliver` and one `collect` in flight, so messages keep their order and output
 moves no faster than it is stored. Both are numbered, so a call whose fate is unknown can be made
@@ -17,9 +17,9 @@ import msgspec
 from msgspec import structs
 
 from brood_common.home import SOCKET, SocketAddress
-from brood_engine.cluster import undertaker
-from brood_engine.cluster.shipment import Shipment
-from brood_engine.cluster.tunnels import Tunnels
+from brood_engine.cluster.node import cleanup
+from brood_engine.cluster.node.relay_worker import RelayWorker
+from brood_engine.cluster.shared.tunnels import Tunnels
 from brood_engine.keepers.connection import KeeperConnection
 from brood_engine.keepers.exits import on_exit
 from brood_engine.keepers.forks import Forks
@@ -43,10 +43,10 @@ class Relay:
         self._descriptor_limit = descriptor_limit
         self._home = tempfile.mkdtemp(prefix="brood-node-")
         os.chdir(self._home)  # as the pool needs
-        self._undertaker = undertaker.engage(self._home)
+        self._cleanup = cleanup.arrange(self._home)
         self._segments = Segments(self._home)
-        self._shipments: dict[str, Shipment] = {}
-        self._stirred: dict[str, None] = {}
+        self._workers: dict[str, RelayWorker] = {}
+        self._with_news: dict[str, None] = {}
         self._outbox: Batch = []
         self._tunnels = Tunnels(self._post)
         self._news = asyncio.Event()
@@ -54,13 +54,13 @@ class Relay:
         self._last: Batch = []
         self._server: asyncio.Server | None = None
         """uvloop closes a server that nothing refers to."""
-        # Ray makes its workers the kernel's first victims, and this one would take all with it.
+        # Ray marks its actors for the OOM killer, but this one's death ends every worker here.
         with contextlib.closing(OomScore()) as score:
             score.set(0)
 
     @functools.cached_property
     def _pool(self) -> Pool:
-        """Late, since Ray runs `__init__` outside the event loop."""
+        """Made on first use, since Ray runs `__init__` outside the event loop."""
         return Pool(self._home, Forks("zygote", self._descriptor_limit))
 
     async def attach(self, epoch: int) -> tuple[int, list[str]]:
@@ -68,14 +68,14 @@ class Relay:
         first = not self._epoch
         if epoch > self._epoch:
             self._tunnels.close()
-            for shipment in self._shipments.values():
-                shipment.suspend()
+            for worker in self._workers.values():
+                worker.suspend()
             self._epoch, self._delivered, self._collected = epoch, 0, 0
             self._outbox, self._last = [], []
             self._news.set()
         if first:
             await self._open()
-        return contract.VERSION, list(self._shipments)
+        return contract.VERSION, list(self._workers)
 
     async def deliver(self, epoch: int, number: int, batch: Batch) -> None:
         if (epoch, number) != (self._epoch, self._delivered + 1):
@@ -88,8 +88,8 @@ class Relay:
                 self._start(name, msgspec.convert(message[1], Launch), message[2])
             elif message[0] == "release":
                 self._release(name)
-            elif shipment := self._shipments.get(name):
-                shipment.obey(message)
+            elif worker := self._workers.get(name):
+                worker.handle(message)
 
     async def collect(self, epoch: int, number: int) -> tuple[float, Batch]:
         """Waits for news. Also gives the time on the clock that stamped the reports."""
@@ -103,16 +103,16 @@ class Relay:
 
     async def close(self) -> None:
         """Returns once nothing of ours is left on this node."""
-        for shipment in self._shipments.values():
-            assert isinstance(shipment.link, KeeperConnection)
-            shipment.link.disconnect()
+        for worker in self._workers.values():
+            assert isinstance(worker.link, KeeperConnection)
+            worker.link.disconnect()
         self._pool.close()
-        self._undertaker.shutdown(socket.SHUT_WR)
-        await asyncio.to_thread(self._undertaker.recv, 1)
+        self._cleanup.shutdown(socket.SHUT_WR)
+        await asyncio.to_thread(self._cleanup.recv, 1)
 
     async def _open(self) -> None:
         loop, listener = asyncio.get_running_loop(), socket.socket(socket.AF_UNIX)
-        # Ray's own watch takes a raylet that nobody has reaped for a live one.
+        # Exit with the raylet. Ray's own check mistakes a zombie raylet for a live one.
         on_exit(Process(os.getppid()), lambda: os._exit(1))
         with SocketAddress(os.path.join(self._home, SOCKET)) as address:
             listener.bind(address)
@@ -125,22 +125,22 @@ class Relay:
         self._outbox.append((name, message))
         self._news.set()
 
-    def _stir(self, name: str) -> None:
-        self._stirred[name] = None
+    def _note_news(self, name: str) -> None:
+        self._with_news[name] = None
         self._news.set()
 
     def _next_batch(self) -> Batch:
         batch, self._outbox, room = self._outbox, [], _BATCH_BYTES
-        for name in list(self._stirred):
+        for name in list(self._with_news):
             if room <= 0:
                 break
-            del self._stirred[name]
-            if (shipment := self._shipments.get(name)) and shipment.pending:
-                taken = shipment.take(room)
+            del self._with_news[name]
+            if (worker := self._workers.get(name)) and worker.pending:
+                taken = worker.take(room)
                 batch += [(name, message) for message in taken]
                 room -= sum(len(message[3]) for message in taken if message[0] == "output")
-                if shipment.pending:  # to the back, so that a flood holds up no other worker
-                    self._stirred[name] = None
+                if worker.pending:  # to the back, so that a flood holds up no other worker
+                    self._with_news[name] = None
         return batch
 
     def _start(self, name: str, launch: Launch, remaining: float | None) -> None:
@@ -152,22 +152,22 @@ class Relay:
         except OSError:
             self._post(name, ("unborn",))
             return
-        stirred = functools.partial(self._stir, name)
-        self._shipments[name] = Shipment(launch.worker, link, self._segments, stirred)
+        wake = functools.partial(self._note_news, name)
+        self._workers[name] = RelayWorker(launch.worker, link, self._segments, wake)
         link.start(launch)
 
     def _release(self, name: str) -> None:
         """A worker that is still alive is one that the engine has given up, so it is killed."""
-        if (shipment := self._shipments.pop(name, None)) is None:
+        if (worker := self._workers.pop(name, None)) is None:
             return
 
         def release_if_dead(_: object) -> None:
-            if not shipment.alive:
-                shipment.link.listener = lambda link: None
-                self._pool.release(shipment.link)
-                self._segments.delete(shipment.worker)
+            if not worker.alive:
+                worker.link.listener = lambda link: None
+                self._pool.release(worker.link)
+                self._segments.delete(worker.id)
 
-        shipment.link.listener = release_if_dead
-        if shipment.alive:
-            shipment.link.send(("stop", 0.0))
+        worker.link.listener = release_if_dead
+        if worker.alive:
+            worker.link.send(("stop", 0.0))
         release_if_dead(None)

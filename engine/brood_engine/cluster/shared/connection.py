@@ -2,18 +2,18 @@
 
 To the driver, besides a keeper's messages:
 
-    ("", ("recover", names))     first: these are all the links that the engine has
+    ("", ("recover", names))     first of all: every remote worker that the engine has
     (name, ("start", launch))    a `Launch`, from which the relay builds its keeper's spec
     (name, ("listens", ticket, port))
     (name, ("release",))
-    ("", ("disband",))           remove all that this engine has on the cluster, and exit
+    ("", ("shut_down",))         remove all that this engine has on the cluster, and exit
 
 To the engine:
 
     ("", ("nodes", nodes))       on joining, and whenever they change
     ("", ("failed", reason))     it cannot join
     (name, ("unsent",))          an earlier driver never got its command to a relay
-    (name, ("unborn",))          the node could not make a keeper for it
+    (name, ("unborn",))          the node could not start a keeper for it
     (name, ("lost", reason))
 """
 
@@ -29,11 +29,11 @@ from brood_keeper.contract import Message
 
 
 def plain(struct: msgspec.Struct) -> Any:
-    """In the types that a message can carry. `msgspec.convert` undoes this."""
+    """A struct in the types that a message can carry. `msgspec.convert` undoes this."""
     return msgspec.to_builtins(struct, builtin_types=[bytes])
 
 
-class Wire(asyncio.Protocol):
+class Connection(asyncio.Protocol):
     def __init__(self, receive: Callable[[str, Message], None]) -> None:
         self._receive = receive
         self._transport: asyncio.WriteTransport | None = None

@@ -1,8 +1,8 @@
-"""Workers that wait for room. Each adds one request to Ray's queue, and the first gets the next.
+"""Workers that wait for resources. Each asks Ray for a group, and the oldest gets the next one.
 
-Ray takes up to a second to offer freed room again, so a group goes straight to the next worker
-that asks for the same, as Ray's own leases do. Only a young one does, so that other demands, and
-other users of the cluster, get their turn.
+Ray takes up to a second to offer freed resources again, so a freed group goes straight to the next
+worker that asks for the same, as Ray's own leases do. A group is reused for a few seconds at most,
+so that other requests, and other users of the cluster, get their turn.
 """
 
 import asyncio
@@ -11,11 +11,11 @@ from collections.abc import Callable
 
 from ray.exceptions import RayError
 
-from brood_engine.cluster.demands import Bundle
-from brood_engine.cluster.groups import Group
+from brood_engine.cluster.driver.placement_groups import Group
+from brood_engine.cluster.shared.resources import Bundle
 
-_YOUNG = 5.0
-_LINGER = 0.1
+_REUSABLE_FOR = 5.0
+_KEPT_IDLE = 0.1
 
 
 class _Queue:
@@ -25,7 +25,7 @@ class _Queue:
         self.told: set[asyncio.Future[Group]] = set()
 
 
-class Lobby:
+class PlacementQueue:
     def __init__(self) -> None:
         self._queues: dict[frozenset[tuple[str, float]], _Queue] = {}
         self._idle: dict[Group, asyncio.TimerHandle] = {}
@@ -51,13 +51,13 @@ class Lobby:
         finally:
             queue.waiters.pop(waiter, None)
             queue.told.discard(waiter)
-            self._review(queue)
+            self._rebalance(queue)
             if not queue.waiters and self._queues.get(key) is queue:
                 del self._queues[key]
 
     def give_back(self, group: Group) -> None:
         queue = self._queues.get(frozenset(group.bundle.items()))
-        if time.monotonic() > group.granted + _YOUNG:
+        if time.monotonic() > group.granted + _REUSABLE_FOR:
             group.remove()
         elif queue and (waiter := _next_waiter(queue)):
             waiter.set_result(group)
@@ -65,7 +65,7 @@ class Lobby:
             group.remove()
         else:
             loop = asyncio.get_running_loop()
-            self._idle[group] = loop.call_later(_LINGER, self._remove_idle, group)
+            self._idle[group] = loop.call_later(_KEPT_IDLE, self._remove_idle, group)
 
     def _remove_idle(self, group: Group) -> None:
         self._idle.pop(group).cancel()
@@ -73,7 +73,7 @@ class Lobby:
 
     async def _request(self, queue: _Queue, group: Group) -> None:
         try:
-            await group.until_granted(lambda: self._review(queue))
+            await group.until_granted(lambda: self._rebalance(queue))
         except (RayError, ValueError) as error:
             del queue.requests[group]
             group.remove()
@@ -83,13 +83,13 @@ class Lobby:
             del queue.requests[group]
             self.give_back(group)
 
-    def _review(self, queue: _Queue) -> None:
+    def _rebalance(self, queue: _Queue) -> None:
         while len(queue.requests) > len(queue.waiters):
             group, request = queue.requests.popitem()
             request.cancel()
             group.remove()
-        hopeful = sum(not group.waits for group in queue.requests)
-        for waiter, queued in list(queue.waiters.items())[hopeful:]:
+        undecided = sum(not group.waits for group in queue.requests)
+        for waiter, queued in list(queue.waiters.items())[undecided:]:
             if not waiter.done() and waiter not in queue.told:
                 queue.told.add(waiter)
                 queued()

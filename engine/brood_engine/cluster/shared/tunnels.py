@@ -1,10 +1,10 @@
 """Connections to the `engine.sock` on a node, carried to the engine's own.
 
-So a remote worker's `brood` needs no TCP listener and no token. Both ends say the same things:
+So a remote worker's `brood` needs no TCP listener and no token. Both ends send the same messages:
 
     (number, ("open",))          from the node only
     (number, ("data", bytes))
-    (number, ("taken", count))   these bytes have left my memory, so you may send as many more
+    (number, ("taken", count))   these bytes were passed on, so as many more may be sent
     (number, ("close",))
 """
 
@@ -57,7 +57,7 @@ class _End(asyncio.Protocol):
         self.number, self._tunnels = number, tunnels
         self._transport: asyncio.Transport | None = None
         self._early: list[Message] = []
-        self._in_flight = self._owed = 0
+        self._in_flight = self._unacknowledged = 0
         self._congested = False
         tunnels.ends[number] = self
 
@@ -68,7 +68,7 @@ class _End(asyncio.Protocol):
             return
         elif message[0] == "data":
             self._transport.write(message[1])
-            self._owed += len(message[1])
+            self._unacknowledged += len(message[1])
             self._acknowledge()
         elif message[0] == "taken":
             self._in_flight -= message[1]
@@ -101,6 +101,6 @@ class _End(asyncio.Protocol):
             self._tunnels.send(self.number, ("close",))
 
     def _acknowledge(self) -> None:
-        if self._owed >= _WINDOW // 4 and not self._congested:
-            self._tunnels.send(self.number, ("taken", self._owed))
-            self._owed = 0
+        if self._unacknowledged >= _WINDOW // 4 and not self._congested:
+            self._tunnels.send(self.number, ("taken", self._unacknowledged))
+            self._unacknowledged = 0

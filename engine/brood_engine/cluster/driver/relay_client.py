@@ -1,55 +1,55 @@
-"""The driver's end of the line to one relay."""
-
-from __future__ import annotations
+"""The driver's connections to the relays."""
 
 import asyncio
+import functools
 import itertools
 import os
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import ray
 from ray.exceptions import ActorUnavailableError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from brood_engine.cluster.relay import Batch, Relay
-from brood_engine.cluster.tunnels import Tunnels
+from brood_common.home import SOCKET
+from brood_engine.cluster.node.relay import Batch, Relay
+from brood_engine.cluster.shared.tunnels import Tunnels
 from brood_keeper import contract
 from brood_keeper.contract import Message
 
-if TYPE_CHECKING:
-    from brood_engine.cluster.remote import Remote
-
-_CALL_AGAIN = 0.25
+_RETRY_PAUSE = 0.25
 _CLOSE_WAIT = 15.0
+_LONGEST_IDLE = 300.0
 
 _RelayActor: Any = ray.remote(Relay)
 
 
-class Line:
-    """A relay's name is its node's id and a random part, so a new one never passes for the old."""
+class _Worker(Protocol):
+    def receive(self, message: Message, lag: float) -> None: ...
 
-    def __init__(self, name: str, epoch: int, engine_socket: str) -> None:
+    def lose(self) -> None: ...
+
+
+class RelayClient:
+    """A relay's name is its node's id and a random part, which tells a new one from the old."""
+
+    def __init__(self, name: str, epoch: int) -> None:
         self.name, self.node = name, name.partition("/")[0]
-        self.remotes: dict[str, Remote] = {}
+        self.workers: dict[str, _Worker] = {}
         self.found: list[str] = []
-        """The workers that the relay had when this driver came."""
+        """The workers that the relay had when this driver attached."""
         self.lost: str | None = None
         self.outdated = False
         """Its relay is from before an upgrade. It keeps its workers, and gets no more."""
         self.answered = asyncio.Event()
         """Set once `found` or `lost` is."""
         self.used = time.monotonic()
-        self._epoch, self._engine_socket = epoch, engine_socket
+        self._epoch = epoch
         self._actor: Any = None
         self._outbox: Batch = []
         self._posted = asyncio.Event()
         self._tunnels = Tunnels(self.send)
-
-    @staticmethod
-    def new_name(node: str) -> str:
-        return f"{node}/{os.urandom(4).hex()}"
 
     def find_relay(self) -> Any:
         return ray.get_actor(self.name)
@@ -81,8 +81,8 @@ class Line:
             self.lost = str(errors.exceptions[0]).strip().splitlines()[-1].strip()
         self.answered.set()
         self._tunnels.close()
-        for remote in list(self.remotes.values()):
-            remote.lose()
+        for worker in list(self.workers.values()):
+            worker.lose()
         await self._kill()
 
     def send(self, name: str | int, message: Message) -> None:
@@ -90,11 +90,11 @@ class Line:
         self._posted.set()
         self.used = time.monotonic()
 
-    async def dismiss(self) -> None:
+    async def close(self) -> None:
         await self.answered.wait()
         if not self.lost:
             closing = asyncio.wrap_future(self._actor.close.remote().future())
-            closing.add_done_callback(asyncio.Future.exception)  # if it is dead, so much the better
+            closing.add_done_callback(asyncio.Future.exception)  # it may be dead already
             await asyncio.wait([closing], timeout=_CLOSE_WAIT)
             await self._kill()
 
@@ -103,12 +103,12 @@ class Line:
             await asyncio.to_thread(ray.kill, self._actor)
 
     async def _call(self, method: str, *arguments: object) -> Any:
-        """Whether a silent node is dead is for Ray to say."""
+        """Retries until the relay answers, or Ray declares it dead."""
         while True:
             try:
                 return await getattr(self._actor, method).remote(self._epoch, *arguments)
             except ActorUnavailableError:
-                await asyncio.sleep(_CALL_AGAIN)
+                await asyncio.sleep(_RETRY_PAUSE)
 
     async def _deliver(self) -> None:
         for number in itertools.count(1):
@@ -121,13 +121,51 @@ class Line:
         for number in itertools.count(1):
             their_time, batch = await self._call("collect", number)
             if not batch:
-                raise ValueError("another engine, with a copy of this home, has taken its relay")
-            # Late by the time in transit, so a deadline that passed there has passed here too.
+                raise ValueError(
+                    "another engine, with a copy of this state folder, has taken its relay"
+                )
+            # It includes the time in transit, so a deadline that passed there has passed here too.
             lag = time.monotonic() - their_time
             for name, message in batch:
                 if message[0] == "open":
-                    self._tunnels.dial(name, self._engine_socket)
+                    self._tunnels.dial(name, SOCKET)
                 elif isinstance(name, int):
                     self._tunnels.receive(name, message)
-                elif remote := self.remotes.get(name):
-                    remote.receive(message, lag)
+                elif worker := self.workers.get(name):
+                    worker.receive(message, lag)
+
+
+class Relays:
+    """The clients that are running, by their relay's name."""
+
+    def __init__(self, tasks: asyncio.TaskGroup, descriptor_limit: int) -> None:
+        self.by_name: dict[str, RelayClient] = {}
+        self._tasks, self._descriptor_limit = tasks, descriptor_limit
+        job = ray.get_runtime_context().get_job_id()
+        self._epoch = int.from_bytes(bytes.fromhex(job), "little")
+
+    async def attach_all(self) -> None:
+        """To the relays that earlier drivers started."""
+        for name in await asyncio.to_thread(ray.util.list_named_actors):
+            client = RelayClient(str(name), self._epoch)
+            self._run(client, client.find_relay)
+
+    def on(self, node: str) -> RelayClient:
+        """The node's relay, which is started if there is none."""
+        for client in self.by_name.values():
+            if client.node == node and not (client.lost or client.outdated):
+                client.used = time.monotonic()
+                return client
+        client = RelayClient(f"{node}/{os.urandom(4).hex()}", self._epoch)
+        self._run(client, functools.partial(client.start_relay, self._descriptor_limit))
+        return client
+
+    def close_idle(self) -> None:
+        for client in list(self.by_name.values()):
+            if not client.workers and time.monotonic() > client.used + _LONGEST_IDLE:
+                self._tasks.create_task(self.by_name.pop(client.name).close())
+
+    def _run(self, client: RelayClient, relay: Callable[[], Any]) -> None:
+        self.by_name[client.name] = client
+        task = self._tasks.create_task(client.run(relay))
+        task.add_done_callback(lambda _: self.by_name.pop(client.name, None))

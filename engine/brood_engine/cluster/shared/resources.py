@@ -5,11 +5,11 @@ from brood_protocol.errors import InvalidParams
 
 Bundle = dict[str, float]
 Nodes = dict[str, tuple[str, Bundle]]
-"""By id, the live nodes: each one's label, and all that it has."""
+"""By id, the live nodes: each one's label and total resources."""
 
 _RAY_NAMES = {"cpus": "CPU", "gpus": "GPU"}
 _OUR_NAMES = {theirs: ours for ours, theirs in _RAY_NAMES.items()}
-_RAYS_OWN = ("node:", "object_store_memory")
+_RAY_INTERNAL = ("node:", "object_store_memory")
 _SMALLEST = 0.0001
 _MOST_SHOWN = 8
 
@@ -24,17 +24,17 @@ def bundle_of(resources: dict[str, float]) -> Bundle:
             )
     if (gpus := bundle.get("GPU", 0)) > 1 and gpus % 1:
         raise InvalidParams(f"`resources` has gpus={gpus:g}; ask for whole GPUs, or part of one")
-    # Ray refuses an empty bundle, and a byte of memory is as good as nothing.
+    # Ray refuses an empty bundle, so one byte of memory stands for no resources.
     return bundle or ({"memory": 1} if resources else {"CPU": 1})
 
 
-def shortfall(bundle: Bundle, nodes: Nodes) -> str | None:
+def why_infeasible(bundle: Bundle, nodes: Nodes) -> str | None:
     """Why no node could run it, even if it were idle."""
     for _, has in nodes.values():
         if all(has.get(name, 0) >= amount for name, amount in bundle.items()):
             return None
     offers = [
-        f"{label} has {_shown({k: n for k, n in has.items() if not k.startswith(_RAYS_OWN)})}"
+        f"{label} has {_shown({k: n for k, n in has.items() if not k.startswith(_RAY_INTERNAL)})}"
         for label, has in list(nodes.values())[:_MOST_SHOWN]
     ]
     if len(nodes) > _MOST_SHOWN:

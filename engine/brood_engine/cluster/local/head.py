@@ -1,4 +1,4 @@
-"""A Ray node on loopback, and the process that keeps one for `--ray local`."""
+"""A Ray node on loopback, and the process that runs one for `--ray local`."""
 
 import contextlib
 import os
@@ -8,20 +8,32 @@ import sys
 import tempfile
 from typing import Any
 
+import ray
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from brood_engine.cluster.head import STOP
+from brood_engine.cluster.local.control import STOP
 from brood_keeper.platform.linux import ProcessTitle
 
 _OBJECT_STORE = 100 << 20  # only output passes through it, a few MiB at a time
-_LOOK_AROUND = 5.0
+_CHECK_INTERVAL = 5.0
+
+
+def check_ray() -> None:
+    """Ray has no public way to turn its metadata probe off, so a private method is overridden."""
+    start = getattr(Node, "start_head_processes", None)
+    if start is None or "start_api_server" not in start.__code__.co_names:
+        raise RuntimeError(
+            f"Brood cannot keep Ray {ray.__version__} from probing cloud metadata addresses; "
+            "in Brood's source folder, install the Ray that it supports: pip install '.[ray]'"
+        )
 
 
 class LoopbackNode(Node):
-    """Start it in `head.environment`. Its processes die with the one that made it."""
+    """Start it in `control.environment`. Its processes die with the one that made it."""
 
     def __init__(self, folder: str, head: str | None = None, **options: Any) -> None:
+        check_ray()
         params = RayParams(
             node_ip_address="127.0.0.1",
             gcs_address=head,
@@ -39,15 +51,15 @@ class LoopbackNode(Node):
         super().__init__(params, head=head is None)
 
     def start_api_server(self, **_: Any) -> None:
-        """Even with the dashboard and usage statistics off, it probes cloud metadata addresses."""
+        """Skipped: it probes cloud metadata even with the dashboard and statistics off."""
 
 
 def main(path: str) -> None:
     ProcessTitle(b"brood-ray-head").take()
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    listener.settimeout(_LOOK_AROUND)
-    # Not in the home, whose path may be too long for Ray's sockets.
+    listener.settimeout(_CHECK_INTERVAL)
+    # Not in the state folder, whose path may be too long for Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="brood-ray-", ignore_cleanup_errors=True) as folder:
         node = LoopbackNode(folder, num_cpus=len(os.sched_getaffinity(0)))
         # Ray's handler would wait half a minute for the relay, which never leaves by itself.
@@ -58,12 +70,13 @@ def main(path: str) -> None:
         finally:
             node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
     if stopper:
-        stopper.detach()  # so that it sees the end only when this process is gone
+        stopper.detach()  # the caller must see the socket close only when this process exits
 
 
 def _serve(listener: socket.socket, path: str, node: Node) -> socket.socket | None:
-    """Until a caller says stop, the home is deleted, or a part of Ray dies."""
-    while os.path.exists(path):
+    """Until a caller says stop, the state folder is deleted or replaced, or a part of Ray dies."""
+    inode = _inode(path)
+    while inode and _inode(path) == inode:
         caller = None
         with contextlib.suppress(TimeoutError):
             caller, _ = listener.accept()
@@ -76,6 +89,13 @@ def _serve(listener: socket.socket, path: str, node: Node) -> socket.socket | No
                     return caller
             caller.close()
     return None
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""The cluster of `--ray local`. It outlives a crash or a restart, and ends when the engine stops.
+"""Starting and stopping the local cluster. It outlives a crash or a restart of the engine.
 
-Its process (`node`) listens on a socket in the home. It tells each caller its address and pid,
-and ends if the caller then says `stop`. So no pid is recorded, and none can go stale.
+Its process (`head`) listens on a socket in the state folder. It tells each caller its address and
+pid, and ends if the caller then says `stop`. So no pid is recorded, and none can go stale.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ def environment(folder: str, address: str) -> dict[str, str]:
         env.update(
             RAY_AUTH_MODE="token",
             RAY_AUTH_TOKEN_PATH=os.path.join(folder, _TOKEN),
-            RAY_memory_monitor_refresh_ms="0",  # its only victim would be the relay
+            RAY_memory_monitor_refresh_ms="0",  # it would kill the relay
             RAY_worker_niceness="0",
         )
     return env
@@ -78,5 +78,5 @@ def _start(folder: str, path: str) -> None:
     with socket.socket(socket.AF_UNIX) as listener, SocketAddress(path) as address:
         listener.bind(address)
         listener.listen()
-        command = [sys.executable, "-P", "-m", "brood_engine.cluster.node", path]
+        command = [sys.executable, "-P", "-m", "brood_engine.cluster.local.head", path]
         subprocess.Popen(command, stdin=listener.fileno(), cwd="/", start_new_session=True)

@@ -8,7 +8,7 @@ class Mirror(Spool):
     __slots__ = ()
 
     def __init__(self, folder: str, stream: str, limit: int, found: Stored) -> None:
-        """It goes on from `found`, which an earlier driver wrote."""
+        """Continues from `found`, which an earlier driver wrote."""
         super().__init__(folder, stream, limit)
         self.size, self.inline, self.segments = found.size, found.inline, [*found.segments]
         self._stored = sum(length for _, length in found.segments)

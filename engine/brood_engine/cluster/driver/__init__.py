@@ -1,0 +1,1 @@
+"""What runs in the driver, the process that speaks to Ray for one engine."""

@@ -1,0 +1,5 @@
+"""What runs in the engine."""
+
+from brood_engine.cluster.launcher.cluster import Cluster
+
+__all__ = ["Cluster"]

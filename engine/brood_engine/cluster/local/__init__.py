@@ -1,0 +1,1 @@
+"""The one-node cluster of `--ray local`."""
