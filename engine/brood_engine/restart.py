@@ -18,7 +18,7 @@ _CHECK_TIMEOUT = 20
 # The pause lets the dead engine's lock go, and slows a loop of crashes.
 _WATCHDOG = (
     f'read _ && exit; sleep 0.5; ulimit -Sn "$1"; shift; [ -e "$BROOD_HOME/{AUTOSTARTED}" ] && '
-    'exec "$@" --background'
+    'exec "$@" --background --after-crash'
 )
 
 
@@ -69,4 +69,6 @@ def start_watchdog(state_dir: StateDir) -> subprocess.Popen[bytes]:
 
 
 def _environment(state_dir: StateDir) -> dict[bytes, bytes]:
-    return {**given_environment(), b"BROOD_HOME": os.fsencode(state_dir.home)}
+    env = {**given_environment(), b"BROOD_HOME": os.fsencode(state_dir.home)}
+    env.pop(HANDOVER.encode(), None)
+    return env

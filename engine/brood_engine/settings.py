@@ -29,6 +29,8 @@ class Settings(NamedTuple):
     """A client started this engine."""
     replace: bool
     """Take over from a running engine that has lower limits."""
+    after_crash: bool
+    """Start only if the last engine was not stopped."""
     check: bool
     """Only find out whether an engine could run here."""
 
@@ -154,7 +156,7 @@ def parse(arguments: list[str]) -> Settings:
         metavar="ADDRESS",
         help="run spawns that have resources on this Ray cluster; `local` starts one here",
     )
-    for internal in ("--background", "--replace", "--check"):
+    for internal in ("--background", "--replace", "--after-crash", "--check"):
         parser.add_argument(internal, action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--session", "--json", nargs="?", help=argparse.SUPPRESS)
     defaults = Limits()
@@ -174,6 +176,5 @@ def parse(arguments: list[str]) -> Settings:
             "listen on 127.0.0.1 behind a TLS proxy, or pass --plaintext"
         )
     limits = Limits(**{name: getattr(given, name) for name in _LIMITS})
-    return Settings(
-        find_home(), limits, given.listen, given.ray, given.background, given.replace, given.check
-    )
+    modes = given.background, given.replace, given.after_crash, given.check
+    return Settings(find_home(), limits, given.listen, given.ray, *modes)

@@ -63,7 +63,7 @@ class StateDir:
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         handover = [int(number) for number in os.environ.pop(HANDOVER, "").split()]
         self.restarted = bool(handover)
-        if not handover:
+        if not (handover or given.after_crash):
             _make_folder(self.home)
         os.chdir(self.home)
         self._folder = os.open(".", os.O_RDONLY)
@@ -71,6 +71,8 @@ class StateDir:
         os.set_inheritable(self._lock, False)
         if not self._try_lock() and not handover:
             self._wait_for_lock(given.replace)
+        if given.after_crash and not (handover or os.path.exists(AUTOSTARTED)):
+            raise AlreadyRunning("another engine took over, and has been stopped")
 
         # A deliberate stop deletes this file, so these are of an engine that was meant to go on.
         _, namespace, _, _, saved = _last_engine()

@@ -191,6 +191,7 @@ def test_after_a_crash_a_workers_own_call_gets_an_engine_with_the_same_settings(
     settings = {"BROOD_MAX_DEPTH": "7", "BROOD_LISTEN": "127.0.0.1:0"}
     script = f"{gate.wait}; brood run 'echo inner' >{tmp_path}/new; mv {tmp_path}/{{new,done}}"
     unstarted.cli("spawn", script, env=settings)
+    assert unstarted.cli("restart").returncode == 0
     before = info(unstarted)
 
     os.kill(before["pid"], signal.SIGKILL)
@@ -199,6 +200,15 @@ def test_after_a_crash_a_workers_own_call_gets_an_engine_with_the_same_settings(
     until((tmp_path / "done").exists, "the worker's own call")
     assert (tmp_path / "done").read_text() == "inner\n"
     assert (info(unstarted)["url"], info(unstarted)["limits"]["max_depth"]) == (before["url"], 7)
+
+
+def test_a_late_watchdog_does_not_undo_a_stop(unstarted):
+    unstarted.cli("workers")
+    unstarted.cli("stop")
+
+    subprocess.run([*ENGINE_COMMAND, "--background", "--after-crash"], check=True)
+
+    assert unstarted.cli("status").returncode == 125
 
 
 def test_settings_outlast_a_crash_but_not_a_stop(unstarted, home):
