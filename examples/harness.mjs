@@ -66,9 +66,11 @@ async function call(method, given) {
 // A worker's failure is an error of the call, but to a model it is one more result.
 async function collect(method, params) {
   try {
-    return await call(method, { ...params, ...FOR_A_MODEL });
+    return report(await call(method, { ...params, ...FOR_A_MODEL }));
   } catch (error) {
-    if (error.kind === "failed") return error.result;
+    if (error.kind === "failed") return report(error.result);
+    // Somebody took it, or we came too late.
+    if (["claimed", "expired"].includes(error.kind)) return `there is no result: ${error.message}`;
     throw error;
   }
 }
@@ -82,7 +84,7 @@ function report({ id, title, outcome, stdout }) {
 
 async function runNext() {
   try {
-    tell(report(await collect("run", { ...state.todo.shift(), merge: true, timeout: PATIENCE })));
+    tell(await collect("run", { ...state.todo.shift(), merge: true, timeout: PATIENCE }));
   } catch (error) {
     if (error.kind !== "timeout") throw error;
     state.background.push(error.sample.id);
@@ -97,7 +99,7 @@ async function sleepUntilWoken() {
     if (kind === "done" && state.background.includes(id)) {
       const result = await collect("await", { id, key: `result-${id}` });
       state.background = state.background.filter((other) => other !== id);
-      tell(`woken: ${report(result)}`);
+      tell(`woken: ${result}`);
     }
   }
   state.after = page.next;

@@ -55,32 +55,31 @@ class Harness:
     def run_next(self) -> None:
         call = self.state.todo.pop(0)
         try:
-            result = self.collect("run", **call, merge=True, timeout=PATIENCE)
+            self.tell(self.collect("run", **call, merge=True, timeout=PATIENCE))
         except brood.Timeout as timeout:
             worker = timeout.data["sample"].id
             self.state.background.append(worker)
             self.tell(f"worker {worker} goes on in the background")
-        else:
-            self.tell(report(result))
 
     def sleep_until_woken(self) -> None:
         page = self.session.call("events", after=self.state.after, timeout=3600)
         for event in page.events:
             # Our list decides, not `wake`, which is false if we claimed it and were then killed.
             if isinstance(event, DoneEvent) and event.id in self.state.background:
-                result = self.collect("await", id=event.id, key=f"result-{event.id}")
+                report = self.collect("await", id=event.id, key=f"result-{event.id}")
                 self.state.background.remove(event.id)
-                self.tell(f"woken: {report(result)}")
+                self.tell(f"woken: {report}")
         self.state.after = page.next
         self.save()
 
-    def collect(self, method: str, **params: Any) -> Result:
+    def collect(self, method: str, **params: Any) -> str:
         """A worker's failure is an error of the call, but to a model it is one more result."""
         try:
-            result: Result = self.session.call(method, **params, **FOR_A_MODEL)
+            return report_on(self.session.call(method, **params, **FOR_A_MODEL))
         except brood.WorkerFailed as failure:
-            result = failure.data["result"]
-        return result
+            return report_on(failure.data["result"])
+        except (brood.Claimed, brood.Expired) as gone:  # somebody took it, or we came too late
+            return f"there is no result: {gone}"
 
     def tell(self, message: str) -> None:
         """A real harness would give its model a turn here."""
@@ -94,7 +93,7 @@ class Harness:
         draft.replace(self.path)
 
 
-def report(result: Result) -> str:
+def report_on(result: Result) -> str:
     output = result.stdout
     gap = f"\n[{output.omitted} bytes left out]\n" if output.omitted else ""
     ending = describe(result.id, result.title, result.outcome)

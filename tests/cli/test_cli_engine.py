@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import json
 import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -15,16 +16,7 @@ from brood import endpoint
 from brood._core import retry
 from brood.cli.client import Client
 from cli_rig import effects, finish, running
-from rig import FOREVER, Engine, leaving_no_process, named, until
-
-
-@pytest.fixture
-def unstarted(home):
-    """Leads to a home where no engine runs, and clients may start one."""
-    engine = Engine(home, env={"BROOD_AUTOSTART": "1"})
-    with contextlib.closing(engine), leaving_no_process():
-        yield engine
-        assert engine.cli("stop", "--force").returncode == 0
+from rig import FOREVER, named, until
 
 
 def engine_pid(engine):
@@ -77,19 +69,79 @@ def test_a_crashed_engine_that_a_client_started_is_replaced_unnoticed(unstarted,
         assert finish(run) == (3, b"after\n", b"")
 
 
-@pytest.mark.parametrize("started_by", ["a client, then stopped", "hand, then killed"])
-def test_no_other_lost_engine_is_replaced(unstarted, started_by, monkeypatch):
+def test_an_engine_that_was_started_by_hand_and_killed_is_not_replaced(unstarted, monkeypatch):
     monkeypatch.setenv("BROOD_AUTOSTART", "1")
-    by_hand = started_by.startswith("hand") and unstarted.start()
+    unstarted.start()
     client = Client(endpoint.Endpoint(), None)
     assert client.ask("workers") == []
-    unstarted.kill() if by_hand else unstarted.cli("stop")
+    unstarted.kill()
     monkeypatch.setattr(retry, "PATIENCE", 0.1)
 
     with pytest.raises(endpoint.Unreachable, match="did not come back"):
         client.ask("workers")
 
     assert unstarted.cli("status").returncode == 125
+
+
+def test_a_stop_ends_blocked_commands_and_none_of_them_undoes_it(unstarted):
+    with running(unstarted.env, "run", f"echo before; {FOREVER}") as run:
+        assert run.stdout.readline() == b"before\n"
+        with running(unstarted.env, "events", "-f") as events:
+            assert b"born" in events.stdout.readline()
+            assert unstarted.cli("stop", "--force").returncode == 0
+
+            status, _, stderr = finish(run)
+            assert status == finish(events)[0] == 125
+            assert b"was stopped because the engine stopped" in stderr
+
+    assert unstarted.cli("status").returncode == 125
+
+
+def test_a_retry_does_not_reach_the_workers_of_another_journal(engine, home):
+    worker = engine.spawn(FOREVER)
+    with (
+        running(engine.env, "await", worker) as waiting,
+        running(engine.env, "run", "--key", "once", FOREVER) as run,
+    ):
+        engine.until_waiting(2)
+        for client in (waiting, run):
+            client.send_signal(signal.SIGSTOP)
+        engine.kill()
+        engine.start()
+        engine.stop()
+        shutil.rmtree(home)
+        assert engine.start().spawn("echo another") == worker
+        for client in (waiting, run):
+            client.send_signal(signal.SIGCONT)
+
+        assert [finish(client)[:2] for client in (waiting, run)] == [(125, b"")] * 2
+
+    assert [row["claimed"] for row in engine.call("workers", all=True)] == [False]
+
+
+def test_a_suspended_engine_hangs_neither_status_nor_a_wait_with_a_timeout(engine):
+    worker = engine.spawn(FOREVER)
+    with contextlib.ExitStack() as stack:
+        blocked = stack.enter_context(running(engine.env, "await", "--timeout", 1, worker))
+        until(lambda: engine.call("engine.info")["waits"] or blocked.poll())
+        engine.process.send_signal(signal.SIGSTOP)
+        stack.callback(engine.process.send_signal, signal.SIGCONT)
+        lines = [["status"], ["await", "--timeout", 0.1, worker]]
+        late = [stack.enter_context(running(engine.env, *line)) for line in lines]
+
+        for status, _, stderr in map(finish, late):
+            assert status == 125 and b"does not answer" in stderr
+        assert finish(blocked)[0] in (75, 125)  # 75 if its second was over before the suspension
+
+    assert engine.call("is_done", id=worker) is False
+
+
+def test_events_after_a_number_that_was_never_given_are_refused(engine):
+    engine.settled("true")
+
+    status, stdout, stderr = effects(engine.cli("events", "--after", 99999))
+
+    assert (status, stdout) == (125, b"") and b"99999" in stderr
 
 
 def test_stop_refuses_while_workers_run_and_returns_once_all_is_gone(engine):

@@ -160,3 +160,17 @@ def test_zsh_completes_verbs_and_describes_workers(engine, terminal):
     terminal.press("brood awa", "Tab", "Tab")
 
     assert "brood await" in terminal.until(r"^\d+ +-- first: one")
+
+
+@pytest.mark.parametrize("verb", ["logs", "poll", "logs -f"])
+def test_the_output_of_a_full_screen_program_leaves_the_terminal_as_it_was(engine, terminal, verb):
+    worker = engine.spawn(f"printf '\\e[?1049h\\e[?25lfull screen'; {FOREVER}", pty={})
+    engine.until_output(worker, "full screen")
+
+    terminal.type(f"PS1='back$ '; brood {verb} {worker}")
+    if "-f" in verb:
+        terminal.until("full screen")
+        terminal.press("C-c")
+    terminal.until(r"back\$$")
+
+    assert terminal.tmux("display", "-p", "#{alternate_on} #{cursor_flag}") == "0 1\n"

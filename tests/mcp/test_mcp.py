@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shlex
+import shutil
 import signal
 import socket
 import sys
@@ -325,3 +326,14 @@ def test_one_item_does_for_a_list(model):
     model("send", id=worker, keys="C-c", timeout=0)
 
     assert "SIGINT" in model("await", ids=worker).status
+
+
+def test_it_starts_afresh_when_the_state_folder_is_replaced(engine, model, home):
+    old = model.run("echo first").id
+    engine.stop()
+    shutil.rmtree(home)
+    assert engine.start().settled("echo another") == old
+
+    assert model("output", id=old).failed
+    assert model.run("echo again").output == "again"
+    assert engine.call("worker", id=old)["claimed"] is False

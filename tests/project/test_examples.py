@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from programs import needs
-from rig import PATIENCE, ROOT, until
+from rig import FOREVER, PATIENCE, ROOT, sleepers, until
 
 EXAMPLES = ROOT / "examples"
 PYTHON = [sys.executable, EXAMPLES / "harness.py"]
@@ -105,3 +105,13 @@ def test_a_command_is_not_run_again_if_it_is_killed_while_waiting(harness, engin
 
     assert told.startswith("worker 1 (")
     assert (tmp_path / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("patience", [0.05, PATIENCE], ids=["background", "foreground"])
+def test_it_goes_on_if_somebody_else_claims_a_result(harness, engine, patience):
+    with harness.running(FOREVER, patience=patience) as process:
+        until(lambda: sleepers() and (patience == PATIENCE or harness.transcript()))
+        engine.call("cancel", id=1)
+        assert process.wait(PATIENCE) == 0
+
+    assert "there is no result" in harness.finish()[-1]

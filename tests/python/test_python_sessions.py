@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import brood
+from brood._core import client
 from brood_protocol import data
 from python_rig import interrupted, once_blocked
 from rig import FOREVER, PATIENCE, free_port, leaving_no_process, named, until
@@ -266,3 +269,65 @@ def test_an_engine_is_reached_by_url_and_token_or_in_a_long_home(start_engine, a
 def test_current_is_refused_outside_a_worker(api):
     with pytest.raises(RuntimeError, match=r"brood\.session\(\)"):
         api.current()
+
+
+def test_after_a_stop_the_next_call_starts_an_engine(unstarted, api, monkeypatch):
+    monkeypatch.setenv("BROOD_AUTOSTART", "1")
+    with api.session("default") as s:
+        assert unstarted.cli("stop").returncode == 0
+
+        assert s.capture("echo again").stdout == b"again\n"
+
+
+def test_nothing_of_an_earlier_journal_reaches_the_workers_of_a_new_one(engine, api, home):
+    with api.session("shared") as old:
+        handle = old.spawn("true")
+        engine.stop()
+        shutil.rmtree(home)
+        engine.start()
+        with api.session("shared") as new:
+            other = new.spawn(FOREVER)
+            assert other.id == handle.id
+
+            for call in (
+                handle.cancel,
+                lambda: old.spawn("true"),
+                lambda: old.events(lines=True),
+                lambda: new.cancel(handle),
+                lambda: new.await_all([handle]),
+                lambda: new.spawn("true", owner=handle),
+            ):
+                with pytest.raises(brood.Conflict, match=r"journal|state folder"):
+                    call()
+            assert [(row.id, row.state) for row in new.workers()] == [(other.id, data.Running())]
+
+
+def test_a_suspended_engine_does_not_hang_a_wait_with_a_timeout(s, engine, monkeypatch):
+    worker = s.spawn("echo done")
+    engine.until_done(worker.id)
+    engine.process.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch, pytest.raises(brood.Unreachable, match="does not answer"):
+        patch.setattr(client, "SLACK", 0.05)
+        try:
+            worker.capture(timeout=0)
+        finally:
+            engine.process.send_signal(signal.SIGCONT)
+
+    assert worker.capture().stdout == b"done\n"
+
+
+def test_a_process_with_no_descriptors_left_is_told_so_at_once(engine):
+    code = """
+        import os, brood
+        s = brood.session("shared")
+        s.disconnect()
+        try:
+            while True:
+                os.dup(0)
+        except OSError:
+            s.workers()
+    """
+    limited = ["bash", "-c", 'ulimit -n 50; exec "$@"', "bash", *script(code)]
+    done = subprocess.run(limited, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+    assert "Unreachable: cannot connect" in done.stderr and "ulimit -n" in done.stderr

@@ -54,16 +54,14 @@ class Request:
         """One try. Raises Refused, or an OSError if there was no answer."""
         method, params, sent_before = self.method, self._shortened(), self.sent
         timeout = params.get("timeout")
-        due: float | None
-        if isinstance(timeout, int | float):
-            due = min(max(timeout, 0), 1e9) + self._slack
-        else:
-            due = None if "key" in params or method in _WAIT_WITHOUT_KEY else self._slack
+        timed = min(max(timeout, 0), 1e9) if isinstance(timeout, int | float) else None
+        unbounded = timed is None and ("key" in params or method in _WAIT_WITHOUT_KEY)
+        due = None if unbounded else (timed or 0) + self._slack
         # A retry must not reach another journal, so the journal is learnt before the first try.
         self._check_first |= transport.endpoint.journal is None and method != "engine.info"
         if self._check_first:
             # Giving up on a `run` would leave a worker whose id nobody knows.
-            brief = None if timeout is None or method == "run" else due
+            brief = None if timed is None or method == "run" else timed + SLACK
             await transport.check_health(self._patience or brief or PATIENCE)
             self._check_first = False
         number, request = encode_request(transport, method, params)

@@ -104,13 +104,14 @@ def _send_once(client: Client, method: str, **params: object) -> None:
 
 
 def _stop(client: Client, info: Json, force: bool) -> None:
-    _send_once(client, "engine.stop", if_idle=not force)
     if shares_pids(info):  # only the process's end says that its workers are dead
-        from brood_keeper.platform.tree import member
+        from brood_keeper.platform.process import Process
 
-        while (engine := member(info["pid"])) and not engine.zombie:
-            time.sleep(_PAUSE)
+        with Process(info["pid"]) as engine:
+            _send_once(client, "engine.stop", if_idle=not force)
+            engine.wait(None)
     else:
+        _send_once(client, "engine.stop", if_idle=not force)
         while _answers(client, info["started"]):
             time.sleep(_PAUSE)
 

@@ -1,5 +1,7 @@
 """The command of `gather` or `session run`. It runs here, on our terminal and our streams."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shutil
@@ -11,7 +13,10 @@ from brood.cli import console
 from brood.cli.signals import Interrupted
 from brood.cli.spawn import given_variables
 from brood.status import CANNOT_START, NOT_FOUND
-from brood_keeper.platform import tree
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from brood_keeper.platform.process import Process
 
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
 _KEYS = (signal.SIGINT, signal.SIGQUIT)
@@ -63,7 +68,7 @@ def _supervise(pid: int, handled: set[signal.Signals], grace: float) -> int:
             typed = number
         elif number != signal.SIGCHLD:
             sent = number
-            _signal_all(_tree(pid), number)
+            _signal_tree(pid, number)
     code = os.waitstatus_to_exitcode(ended[1])
     # A program that handles Ctrl-C and goes on, such as a REPL, was not interrupted.
     if interrupt := sent or (typed if typed and code in (-typed, 128 + typed) else None):
@@ -80,36 +85,34 @@ def _next_signal(handled: set[signal.Signals]) -> tuple[int, bool]:
 
 
 def _stop(pid: int, grace: float) -> None:
-    _signal_all(stopping := _tree(pid), signal.SIGTERM)
-    due = time.monotonic() + grace
-    while time.monotonic() < due and any(map(_is_alive, stopping, stopping.values())):
-        time.sleep(0.01)
-    _signal_all(stopping | _tree(pid), signal.SIGKILL)
+    stopping, due = _signal_tree(pid, signal.SIGTERM), time.monotonic() + grace
+    for process in stopping:
+        process.wait(max(due - time.monotonic(), 0))
+    if not stopping:  # no /proc, so its end cannot be watched
+        time.sleep(grace)
+    _signal_tree(pid, signal.SIGKILL)
+    for process in stopping:  # those whose parents have died are no longer in the tree
+        process.signal(signal.SIGKILL)
     os.waitpid(pid, 0)
 
 
-def _tree(pid: int) -> dict[int, int | None]:
-    """The command, and its descendants with their start times. Without /proc, only the command.
+def _signal_tree(pid: int, number: int) -> list[Process]:
+    """Signal a process and its descendants, as a terminal would. Without /proc, only the process.
 
     A shell puts off a signal until its own child ends. The command shares our process group, so
     that it can read the terminal, and so the group cannot be signalled without our caller.
     """
-    under = tree.descendants(pid) if os.path.exists("/proc/self") else []
-    return {pid: None} | {process.pid: process.started for process in under}
+    if not os.path.exists("/proc/self"):
+        os.kill(pid, number)
+        return []
+    from brood_keeper.platform import process, tree
 
-
-def _is_alive(pid: int, started: int | None) -> bool:
-    process = tree.member(pid)
-    if process is None:
-        return not os.path.exists("/proc/self")
-    return not process.zombie and started in (None, process.started)
-
-
-def _signal_all(processes: dict[int, int | None], number: int) -> None:
-    for pid, started in processes.items():
-        if _is_alive(pid, started):  # so that a reused pid is left alone
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, number)
+    found = []
+    for member, started in [(pid, None), *((m.pid, m.started) for m in tree.descendants(pid))]:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            found.append(process.Process(member, started))
+            found[-1].signal(number)
+    return found
 
 
 def _environment(variables: dict[str, str]) -> dict[str, str]:
