@@ -92,7 +92,7 @@ def test_common_verbs_import_only_quick_parts_of_the_standard_library(engine):
     assert "brood._transport.wire" in common
     assert not common & {"argparse", "typing", "json", "socket", "re", "enum", "subprocess"}
     roots = {name.partition(".")[0] for name in common | slow_run}
-    assert roots - sys.stdlib_module_names == {"brood", "brood_common"}
+    assert roots - sys.stdlib_module_names == {"brood", "brood_common", "jiter"}
 
 
 def test_bash_completes_verbs_options_choices_and_ids(engine):

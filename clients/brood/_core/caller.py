@@ -6,7 +6,6 @@ from _thread import allocate_lock
 from brood._core.refusal import Json
 from brood.endpoint import Endpoint
 from brood_common import process_limits
-from brood_common.home import pid_namespace
 
 _umask_lock = allocate_lock()
 
@@ -23,14 +22,6 @@ def describe(endpoint: Endpoint, cwd: str | None, environ: bytes) -> Json:
 
 def environment() -> bytes:
     return b"\0".join(map(b"=".join, os.environb.items()))
-
-
-def shares_pids(info: Json) -> bool:
-    """Whether a pid means the same here as to the engine that gave this `engine.info`."""
-    try:
-        return bool(info["pid_namespace"] == pid_namespace())
-    except FileNotFoundError:  # no /proc, so the engine is on another machine
-        return False
 
 
 def to_text(value: str | bytes) -> str | Json:

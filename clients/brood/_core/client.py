@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import time
-from itertools import count
 
 from brood import autostart
-from brood._core import caller
 from brood._core.output import fetch_values
 from brood._core.refusal import Json, Refused, result_of
 from brood._core.retry import ABSENT, PATIENCE, retrying, start
 from brood._core.transport import NoAnswer, Transport
+from brood_common.home import pid_namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,14 +21,23 @@ SLACK = 3.0
 """Seconds for which an answer may be overdue before the client checks that the engine is alive."""
 
 _GIVE_RESULTS = ("run", "await", "await_all", "race", "gather.close", "poll")
+_SUIT_ANY_JOURNAL = ("engine.info", "sessions", "workers", "gathers")
 _WAIT_WITHOUT_KEY = ("first_settled", "wait_for")
 
-_numbers = count(1)
+_numbers = iter(range(1, 1 << 53))
 
 
 def new_key() -> str:
     """A key for one call. The time comes first so that the journal's index grows at its end."""
     return f"{time.time_ns():x}{os.urandom(8).hex()}"
+
+
+def shares_pids(info: Json) -> bool:
+    """Whether a pid means the same here as to the engine that gave this `engine.info`."""
+    try:
+        return bool(info["pid_namespace"] == pid_namespace())
+    except FileNotFoundError:  # no /proc, so the engine is on another machine
+        return False
 
 
 def encode_request(transport: Transport, method: str, params: Json) -> tuple[int, bytes]:
@@ -58,7 +66,7 @@ class Request:
         unbounded = timed is None and ("key" in params or method in _WAIT_WITHOUT_KEY)
         due = None if unbounded else (timed or 0) + self._slack
         # A retry must not reach another journal, so the journal is learnt before the first try.
-        self._check_first |= transport.endpoint.journal is None and method != "engine.info"
+        self._check_first |= transport.endpoint.journal is None and method not in _SUIT_ANY_JOURNAL
         if self._check_first:
             # Giving up on a `run` would leave a worker whose id nobody knows.
             brief = None if timed is None or method == "run" else timed + SLACK
@@ -139,4 +147,4 @@ class Client:
     async def tether(self) -> int | None:
         """This process's pid, if it means the same to the engine."""
         self._info = self._info or await self.call("engine.info", {})
-        return os.getpid() if caller.shares_pids(self._info) else None
+        return os.getpid() if shares_pids(self._info) else None

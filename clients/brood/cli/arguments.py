@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from types import SimpleNamespace
 
 from brood.cli.failure import Failure
 from brood.cli.grammar import Operand, Option, Verb
@@ -14,8 +13,15 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-Arguments = SimpleNamespace
-"""One attribute for each option and operand of the verb."""
+
+class Arguments:
+    """One attribute for each option and operand of the verb."""
+
+    def __init__(self, **values: Any) -> None:
+        vars(self).update(values)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"this verb has no option {name}")
 
 
 class Misuse(Failure):

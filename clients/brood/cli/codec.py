@@ -1,48 +1,48 @@
-"""Values as the protocol carries them.
+"""JSON for the CLI.
 
-The `json` package compiles regular expressions when it is imported, which costs more than a call
-does. Its work is done by the C module under it, which is used here directly.
+Importing `json` compiles regular expressions, which would add half to the time of a command. So
+`jiter` decodes, and `json` is imported only for unusual values.
 """
 
 from __future__ import annotations
 
-import _json
-
-from brood._core.caller import to_text
-from brood._core.refusal import Json
+import jiter
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-
-class _Decoding:
-    strict, parse_int, parse_float, parse_constant = True, int, float, float
-
-    def __getattr__(self, hook: str) -> None:
-        """No hooks, whichever ones this version of Python asks for."""
-
-
-_scan = _json.make_scanner(_Decoding())  # type: ignore[arg-type]
-_write = _json.make_encoder(
-    None, repr, _json.encode_basestring_ascii, None, ":", ",", False, False, False
-)
+_DEEPEST = 50
 
 
 def encode(value: object) -> bytes:
     """ASCII JSON, so also safe to show on a terminal."""
-    return "".join(_write(value, 0)).encode()
+    return _encode(value, _DEEPEST).encode()
 
 
 def decode(data: bytes) -> Any:
-    return _scan(data.decode(), 0)[0]
+    try:
+        return jiter.from_json(data)
+    except ValueError:  # it refuses 200 levels of nesting, which a Python body's value may have
+        import json
+
+        return json.loads(data)
 
 
-def shell_body(command: str | bytes) -> str | Json:
-    text = to_text(command)
-    return text if isinstance(text, str) else {"kind": "shell", "command": text}
+def _encode(value: object, depth_left: int) -> str:
+    if isinstance(value, str):
+        text = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+        if text.isascii() and text.isprintable():
+            return f'"{text}"'
+    elif value is None or isinstance(value, bool):
+        return "null" if value is None else str(value).lower()
+    elif isinstance(value, int | float):
+        return repr(value)
+    elif isinstance(value, dict) and depth_left:
+        members = (f"{_encode(k, 0)}:{_encode(v, depth_left - 1)}" for k, v in value.items())
+        return f"{{{','.join(members)}}}"
+    elif isinstance(value, list) and depth_left and len(value) < 100:  # past that, `json` wins
+        return f"[{','.join(_encode(each, depth_left - 1) for each in value)}]"
+    import json
 
-
-def command_body(words: list[str]) -> object:
-    """One word is a shell command; several are an argv."""
-    return shell_body(words[0]) if len(words) == 1 else [to_text(word) for word in words]
+    return json.dumps(value, separators=(",", ":"))

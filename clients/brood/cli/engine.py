@@ -4,8 +4,7 @@ import os
 import sys
 import time
 
-from brood._core.caller import shares_pids
-from brood._core.client import SLACK, Request, new_key
+from brood._core.client import SLACK, Request, new_key, shares_pids
 from brood._core.refusal import Json
 from brood._core.retry import ABSENT, PATIENCE
 from brood.autostart import ENGINE_COMMAND

@@ -10,9 +10,8 @@ from brood._core.refusal import Json
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client, Refused
-from brood.cli.codec import shell_body
 from brood.cli.results import conclude, copy, replay, view
-from brood.cli.spawn import spawn_params, worker_params
+from brood.cli.spawn import shell_body, spawn_params, worker_params
 from brood.status import status_of
 
 TYPE_CHECKING = False

@@ -8,7 +8,6 @@ from brood._core.refusal import Json
 from brood.cli import console
 from brood.cli.arguments import Arguments, Misuse
 from brood.cli.client import Client
-from brood.cli.codec import command_body
 from brood.cli.failure import Failure
 
 
@@ -47,6 +46,16 @@ def worker_params(client: Client, args: Arguments, body: object) -> Json:
         "meta": args.meta,
         "resources": {name: n for name, n in asked.items() if n is not None} or None,
     }
+
+
+def shell_body(command: str | bytes) -> str | Json:
+    text = to_text(command)
+    return text if isinstance(text, str) else {"kind": "shell", "command": text}
+
+
+def command_body(words: list[str]) -> object:
+    """One word is a shell command; several are an argv."""
+    return shell_body(words[0]) if len(words) == 1 else [to_text(word) for word in words]
 
 
 def environment_params(args: Arguments) -> Json:

@@ -9,8 +9,8 @@ import os
 import re
 
 from brood._core.caller import to_text
-from brood.cli.codec import shell_body
 from brood.cli.failure import Failure
+from brood.cli.spawn import shell_body
 
 _VALUE = b"${brood_item}"
 _QUOTED = b'"' + _VALUE + b'"'
