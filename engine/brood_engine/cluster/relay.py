@@ -1,5 +1,10 @@
-"""Ray loads the class by this name when a driver attaches to a relay of Brood 0.1.0."""
+"""The names that Ray looks up when a driver attaches to a relay of Brood 0.1.0."""
 
-from brood_engine.cluster.node.relay import Relay
+from brood_engine.cluster.node import relay
 
-__all__ = ["Relay"]
+
+class Relay(relay.Relay):
+    def _removed(self) -> None:
+        """Never called: the old relay runs its own code."""
+
+    _stir = _localised = _removed
