@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from brood_engine.cluster import relay, undertaker
+from brood_engine.cluster.node import cleanup
 from cluster_rig import mentioning
 from rig import FOREVER, descendants, ending, until_sleeping
 
@@ -94,3 +96,10 @@ def test_an_address_that_is_malformed_or_has_no_cluster_is_named():
         address = f"127.0.0.1:{unheard.getsockname()[1]}"
 
         assert f"cluster at {address}: Connection refused" in serve("--ray", address)
+
+
+def test_the_names_that_a_relay_of_the_first_release_depends_on_are_kept():
+    methods = "attach deliver collect close _open _post _stir _next_batch _start _localised"
+
+    assert {*methods.split(), "_release"} <= {*dir(relay.Relay)}
+    assert undertaker.main is cleanup.main

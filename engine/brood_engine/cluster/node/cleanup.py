@@ -11,6 +11,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 
 from brood_engine.keepers.forks import Forks
 from brood_engine.keepers.link import Link
@@ -19,6 +20,7 @@ from brood_engine.keepers.pool import Pool
 _WAIT_THEN_RUN = 'exec 3<&0; (read -r _ <&3; exec "$@") &'
 _GIVE_UP = 10.0
 _DESCRIPTORS = 64
+_DELETE_TRIES = 20
 
 
 def arrange(home: str) -> socket.socket:
@@ -56,7 +58,11 @@ async def _kill_workers(home: str) -> None:
 def main(home: str) -> None:
     os.chdir(home)
     asyncio.run(_kill_workers(home))
-    shutil.rmtree(home, ignore_errors=True)
+    for _ in range(_DELETE_TRIES):  # a keeper or zygote that is still exiting may add a file
+        shutil.rmtree(home, ignore_errors=True)
+        if not os.path.exists(home):
+            break
+        time.sleep(0.1)
 
 
 if __name__ == "__main__":

@@ -39,6 +39,8 @@ _BATCH_BYTES = 2 << 20
 
 
 class Relay:
+    """Ray finds each method by name, so a driver cannot attach to a relay that has one it lacks."""
+
     def __init__(self, descriptor_limit: int) -> None:
         self._descriptor_limit = descriptor_limit
         self._home = tempfile.mkdtemp(prefix="brood-node-")
