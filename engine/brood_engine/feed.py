@@ -6,7 +6,7 @@ from brood_engine.engine import Engine
 from brood_engine.notifier import Notifier
 from brood_protocol.errors import InvalidParams, UnknownSession
 from brood_protocol.events import DoneEvent, Event, EventPage
-from brood_protocol.params import DEFAULT_SESSION
+from brood_protocol.params import ALL_SESSIONS, DEFAULT_SESSION
 
 PAGE = 1000
 
@@ -21,13 +21,17 @@ class Feed:
     def start(self, session: str, after: int) -> tuple[int, bool]:
         """Where to read from, and whether events before that have expired."""
         found = self.engine.journal.session(session)
-        if found is None and session != DEFAULT_SESSION:
+        if found is None and session not in (DEFAULT_SESSION, ALL_SESSIONS):
             raise UnknownSession(f"there is no session named {session}", "open_session")
         if after > (newest := self.engine.registry.last_seq):
             raise InvalidParams(
                 f"there is no event {after} to go on from, as the newest is {newest}; "
                 "if the state folder was replaced, begin again from 0"
             )
+        if session == ALL_SESSIONS:
+            # Events expire oldest first, in all sessions alike.
+            expired = self.engine.journal.last_expired_seq()
+            return max(after, expired), 0 < after < expired
         if found is None:
             return after, False
         record, expired = found
@@ -41,11 +45,12 @@ class Feed:
 
     def fresh(self, event: Event) -> Event:
         """The event as it should be delivered now."""
-        if isinstance(event, DoneEvent) and rows.can_change(event):
-            return rows.as_of_now(event, self.engine.registry.lookup(event.id))
+        if isinstance(event, DoneEvent) and not event.claimed:
+            return rows.as_of_now(event, self.engine.lookup(event.id))
         return event
 
     def _announce(self, changes: Changes) -> None:
         if self.news:
             for event in changes.events:
                 self.news.send(event.session)
+                self.news.send(ALL_SESSIONS)

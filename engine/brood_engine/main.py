@@ -15,7 +15,7 @@ import brood_engine.methods  # noqa: F401 (importing it registers the handlers)
 from brood_common.home import SOCKET
 from brood_engine import restart
 from brood_engine.cluster.launcher import Cluster
-from brood_engine.core import sessions, waits
+from brood_engine.core import shutdown, waits
 from brood_engine.core.model import Limits
 from brood_engine.engine import Engine
 from brood_engine.keepers import forks
@@ -26,6 +26,7 @@ from brood_engine.state_dir import HANDLED_SIGNALS, JOURNAL, MAKE_WAY, StateDir
 from brood_engine.transport.server import Server
 from brood_keeper.platform import inotify
 from brood_protocol import __version__
+from brood_protocol.data import Stopped
 
 _SPARE_DESCRIPTORS = 256
 _YOUNG_OBJECTS = 10_000  # more than the calls in flight hold, so that those die uncollected
@@ -66,7 +67,7 @@ async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], N
         "restarted" if state_dir.restarted else "started",
         settings.home,
         f" and on {state_dir.url}" if state_dir.url else "",
-        len(engine.registry.seats),
+        len(engine.registry.running),
     )
     ready()
 
@@ -75,14 +76,14 @@ async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], N
     if watchdog and not signals.making_way:
         watchdog.communicate(b"\n")
     if not service.restart:
-        await _stop_workers(engine)  # first, so that blocked waits get the workers' results
+        await _stop_workers(service)  # first, so that blocked waits get the workers' results
     server.stop_accepting()
     await server.end_calls()
     await server.close()
     signals.close()
     if not service.restart:
         state_dir.vacate()
-        await _stop_workers(engine)  # a stop may have overruled a restart meanwhile
+        await _stop_workers(service)  # a stop may have overruled a restart meanwhile
         if cluster:
             await cluster.disband()
     engine.close()
@@ -171,14 +172,14 @@ def _within_descriptors(limits: Limits) -> Limits:
     return structs.replace(limits, max_workers=most)
 
 
-async def _stop_workers(engine: Engine) -> None:
+async def _stop_workers(service: Service) -> None:
+    engine = service.engine
+    engine.may_start = False
     with engine as registry:
-        live = [node for node in registry.nodes.values() if node.seated]
-        grace = max((roll.session.policy.grace for roll in registry.rolls.values()), default=0)
-        for roll in registry.rolls.values():
-            sessions.stop_all(registry, roll, "engine_stopped")
+        grace = max((one.session.policy.grace for one in registry.sessions.values()), default=0)
+        stopped = shutdown.stop_everything(registry, Stopped("engine_stopped"), service.keep_queued)
         dead = asyncio.Event()
-        waits.Death(registry, live).begin(lambda _: dead.set())
+        waits.Death(registry, stopped).begin(lambda _: dead.set())
     engine.flush()
     if engine.registry is not registry:  # the journal cannot be written, and they must end anyway
         engine.keepers.stop_all()

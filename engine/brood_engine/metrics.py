@@ -33,11 +33,11 @@ class Metrics:
         self._seconds[method] += seconds
 
     def _count(self, changes: Changes) -> None:
-        for node in changes.born:
-            self._births += node.kind != "gather"
-        for node in changes.settled:
-            if node.outcome and node.kind != "gather":
-                self._endings[node.outcome.kind] += 1
+        for worker in changes.born:
+            self._births += worker.kind != "gather"
+        for worker in changes.settled:
+            if worker.outcome and worker.kind != "gather":
+                self._endings[worker.outcome.kind] += 1
 
     def exposition(self) -> tuple[bytes, str]:
         """The page, and its media type."""
@@ -54,10 +54,13 @@ class Metrics:
         engine = self._engine
         gauge, counter = core.GaugeMetricFamily, core.CounterMetricFamily
         yield gauge(
-            "brood_workers_live", "Workers that count against the cap.", len(engine.registry.seats)
+            "brood_workers_live",
+            "Workers that run, or have left processes.",
+            len(engine.registry.running),
         )
-        yield gauge("brood_sessions_open", "Open sessions.", len(engine.registry.rolls))
-        yield gauge("brood_output_bytes", "Output on disk.", engine.outputs.used)
+        yield gauge("brood_workers_queued", "Workers that wait.", len(engine.registry.queued))
+        yield gauge("brood_sessions_open", "Open sessions.", len(engine.registry.sessions))
+        yield gauge("brood_output_bytes", "Output on disk.", engine.registry.disk_used)
         yield counter("brood_births", "Workers born.", self._births)
         endings = counter("brood_endings", "Workers settled.", labels=["outcome"])
         for outcome in _OUTCOMES:

@@ -75,8 +75,12 @@ def _size(least: int) -> tuple[Callable[[str], float], str, Callable[[float], st
 
 _LIMITS: dict[str, tuple[Callable[[str], float], str, Callable[[float], str], str]] = {
     "max_workers": (*_COUNT, "live workers in the engine"),
+    "max_queued": (*_COUNT, "workers that wait to start"),
+    "max_sessions": (*_COUNT, "open sessions"),
     "claimed_retention": (*_DURATION, "how long a claimed result stays readable"),
     "event_retention": (*_DURATION, "how long an event is kept"),
+    "history_retention": (*_DURATION, "how long a settled worker stays in the history"),
+    "max_history": (*_COUNT, "rows in the history"),
     "max_stream": (*_size(1 << 16), "one stream on disk; past it, the middle is dropped"),
     "max_output": (*_size(1), "all output on disk"),
     "max_request": (*_size(1024), "one request"),

@@ -43,6 +43,7 @@ def run(arguments: list[str]) -> None:
         if problem:
             raise CannotServe(problem)
         if given.check:
+            importlib.import_module("brood_engine.journal.database").check_version(given.home)
             return
         state_dir = StateDir(given)
         start_log()

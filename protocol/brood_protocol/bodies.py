@@ -74,16 +74,17 @@ class ParBody(_Body, frozen=True, tag="par"):
             Meta(
                 ge=-(2**31),
                 le=2**31,
-                description="0 or less: all at once. Default: the CPU count.",
+                description="0 or less: all at once. Default: the CPU count, or with a `pool` 0.",
             ),
         ]
         | None
     ) = None
     keep_going: bool | None = None
+    titles: Annotated[list[str], Meta(description="One for each body.")] | None = None
+    open: Annotated[bool, Meta(description="More bodies follow, by `par.add`.")] | None = None
 
     def __post_init__(self) -> None:
-        for body in self.bodies:
-            check_body(body)
+        check_bodies(self.bodies, self.titles)
 
 
 class FirstOfBody(_Body, frozen=True, tag="first_of"):
@@ -94,13 +95,30 @@ class FirstOfBody(_Body, frozen=True, tag="first_of"):
     def __post_init__(self) -> None:
         if not self.bodies:
             raise ValueError("first_of needs at least one body")
-        for body in self.bodies:
-            check_body(body)
+        check_bodies(self.bodies, None)
 
 
 FanBody: TypeAlias = ParBody | FirstOfBody
 Command: TypeAlias = str | list[Text] | ShellBody
 Body: TypeAlias = str | list[Text] | ShellBody | PythonBody | ParBody | FirstOfBody
+
+
+def check_title(title: str | None) -> None:
+    if title is not None and (not title.strip() or title.splitlines() != [title] or "\0" in title):
+        raise ValueError("`title` must be one non-empty line, with no NUL character")
+
+
+def check_bodies(bodies: list[Body], titles: list[str] | None) -> None:
+    if titles is not None and len(titles) != len(bodies):
+        raise ValueError(
+            f"there are {len(titles)} `titles` for {len(bodies)} bodies; give one each"
+        )
+    for title in titles or ():
+        check_title(title)
+    for body in bodies:
+        check_body(body)
+        if isinstance(body, ParBody) and body.open:
+            raise ValueError("a par inside another body cannot be `open`; spawn it by itself")
 
 
 def check_body(body: Body) -> None:

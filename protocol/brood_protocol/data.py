@@ -25,8 +25,17 @@ class Tagged(Record, frozen=True, tag_field="kind"):
 
 
 Reason: TypeAlias = Literal[
-    "status", "signal", "spawn", "exception", "cancelled", "timed_out", "out_of_memory"
+    "status",
+    "signal",
+    "spawn",
+    "exception",
+    "cancelled",
+    "timed_out",
+    "out_of_memory",
+    "dependency",
+    "service_ended",
 ]
+WaitReason: TypeAlias = Literal["pool", "after", "retry", "cluster", "cap"]
 StopCause: TypeAlias = Literal["session_closed", "engine_stopped"]
 Stream: TypeAlias = Literal["stdout", "stderr"]
 Titles: TypeAlias = Literal["optional", "required"]
@@ -35,7 +44,10 @@ STREAMS: tuple[Stream, Stream] = ("stdout", "stderr")
 
 
 class Error(Record, frozen=True):
-    """A failure. `worker` and `command` say where it arose, also when an owner passes it on."""
+    """A failure. `worker` and `command` say where it arose, also when an owner passes it on.
+
+    For `dependency` they name the worker that did not succeed. `by` says who cancelled it.
+    """
 
     reason: Reason
     status: int
@@ -45,13 +57,18 @@ class Error(Record, frozen=True):
     signal: str | None = None
     type: str | None = None
     traceback: str | None = None
+    by: str | None = None
 
 
 class Ok(Tagged, frozen=True, tag="ok"):
-    """A command's value is null, a par's a list. `partial`: it finished early when asked to."""
+    """A command's value is null, a par's a list. `partial`: it finished early when asked to.
+
+    A value that is too large for the reply is left out, and `omitted` gives its size in bytes.
+    """
 
     value: Any = None
     partial: bool = False
+    omitted: int = 0
 
 
 class Err(Tagged, frozen=True, tag="err"):
@@ -123,7 +140,11 @@ class Child(Record, frozen=True):
 
 
 class Result(Record, frozen=True):
-    """A settled worker's output and ending."""
+    """A settled worker's output and ending.
+
+    `cut_off` still held its streams long after it had failed, and were stopped, so the output may
+    lack their last lines.
+    """
 
     id: int
     title: str
@@ -131,9 +152,12 @@ class Result(Record, frozen=True):
     stdout: Output
     stderr: Output
     outcome: Outcome
+    waited: float
     usage: Usage | None = None
     left: list[Process] | None = None
     children: list[Child] | None = None
+    cut_off: list[Process] | None = None
+    attempts: int = 0
 
 
 class Pending(Tagged, frozen=True, tag="pending"):
@@ -179,7 +203,13 @@ Owner: TypeAlias = SessionOwner | WorkerOwner | GatherOwner
 
 
 class Queued(Tagged, frozen=True, tag="queued"):
-    """It waits for room on the cluster."""
+    """It has not started, or its next attempt has not.
+
+    It waits for a place in its `pool`, for the workers in `after`, for the pause before a `retry`,
+    for room on the `cluster`, or for its session to be under its `cap`.
+    """
+
+    waiting: WaitReason
 
 
 class Running(Tagged, frozen=True, tag="running"):
@@ -207,8 +237,19 @@ class Progress(Record, frozen=True):
     total: int
 
 
+class TerminalSize(Record, frozen=True):
+    """The size of a worker's terminal, as it is now."""
+
+    rows: int
+    cols: int
+
+
 class WorkerRow(Record, frozen=True):
-    """The one description of a worker. Its outcome carries no value."""
+    """The one description of a worker. Its outcome carries no value.
+
+    `started` is its birth. `elapsed` counts from then, and includes the seconds that it `waited`.
+    `attempts` counts those of a worker with `retries`; each is a child, with its `attempt` number.
+    """
 
     id: int
     session: str
@@ -221,6 +262,7 @@ class WorkerRow(Record, frozen=True):
     claimed: bool
     observed: bool
     discarded: bool
+    waited: float
     pid: int | None = None
     meta: Any = None
     left: list[Process] | None = None
@@ -230,6 +272,14 @@ class WorkerRow(Record, frozen=True):
     progress: Progress | None = None
     pty: bool = False
     node: str | None = None
+    terminal: TerminalSize | None = None
+    pool: str | None = None
+    priority: int = 0
+    after: list[int] | None = None
+    attempts: int = 0
+    attempt: int = 0
+    service: bool = False
+    ready: bool = False
 
 
 class Chunk(Record, frozen=True):
@@ -250,10 +300,14 @@ class Written(Record, frozen=True):
 
 
 class Match(Record, frozen=True):
-    """`match` is the text that a pattern found; `next` is where to go on in stdout."""
+    """`match` is the text that a pattern found; `next` is where to go on in stdout.
+
+    `port` is the one on which it listens.
+    """
 
     next: int
     match: str | None = None
+    port: int | None = None
 
 
 class Detached(Record, frozen=True):
@@ -272,6 +326,15 @@ class GatherRow(Record, frozen=True):
     owner: Owner
 
 
+class PoolRow(Record, frozen=True):
+    """A pool, which lets `jobs` workers run at once."""
+
+    pool: str
+    jobs: int
+    running: int
+    queued: int
+
+
 class Policy(Record, frozen=True):
     """A session's rules."""
 
@@ -282,7 +345,7 @@ class Policy(Record, frozen=True):
 
 
 class SessionRow(Record, frozen=True):
-    """An open session. `live` counts the seats that are taken."""
+    """An open session. `live` counts the workers that count against its cap."""
 
     session: str
     policy: Policy
@@ -290,6 +353,7 @@ class SessionRow(Record, frozen=True):
     live: int
     closing: bool
     tether: int | None = None
+    queued: int = 0
 
 
 class SessionReport(Record, frozen=True):
@@ -314,3 +378,4 @@ class EngineInfo(Record, frozen=True):
     output_bytes: int
     limits: dict[str, float]
     url: str | None = None
+    queued: int = 0

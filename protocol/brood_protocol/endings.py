@@ -22,14 +22,17 @@ def _predicate(worker: int, outcome: Outcome) -> str:
     if not isinstance(outcome, Err):
         return f"was lost ({outcome.message})"
     error = outcome.error
+    if error.reason == "dependency":
+        return f"failed because {error.message}"
     what = {
         "status": f"failed with status {error.status}",
         "signal": f"was killed by {error.signal}",
         "spawn": f"could not start ({error.message})",
         "exception": f"raised {error.type} ({error.message[:200]})",
-        "cancelled": "was cancelled",
+        "cancelled": f"was cancelled by {error.by}" if error.by else "was cancelled",
         "timed_out": "timed out",
         "out_of_memory": "ran out of memory",
+        "service_ended": "is a service, and ended by itself",
     }[error.reason]
     return _blame(worker, error.worker, error.command, what)
 

@@ -111,7 +111,7 @@ class Expired(Refusal, code=1006, kind="expired"):
 
 
 class CapReached(Refusal, code=1007, kind="cap"):
-    """The session or the engine has no seat left, or owners nest too deep."""
+    """Too many workers run or wait, too much else is open, or owners nest too deep."""
 
 
 class PolicyViolated(Refusal, code=1008, kind="policy"):

@@ -9,6 +9,7 @@ class BornEvent(Tagged, frozen=True, tag="born"):
     """A worker was born."""
 
     seq: int
+    at: float
     session: str
     id: int
     title: str
@@ -19,10 +20,11 @@ class BornEvent(Tagged, frozen=True, tag="born"):
 class DoneEvent(Tagged, frozen=True, tag="done"):
     """A worker settled. `wake` is false if its ending was observed before this was delivered.
 
-    `tail` is the last 1 KiB of a failure's output.
+    `tail` is the last 1 KiB of a failure's output. `claimed` is true if its result has been.
     """
 
     seq: int
+    at: float
     session: str
     id: int
     title: str
@@ -33,12 +35,25 @@ class DoneEvent(Tagged, frozen=True, tag="done"):
     notice: str
     tail: str
     meta: Any = None
+    claimed: bool = False
+
+
+class ReadyEvent(Tagged, frozen=True, tag="ready"):
+    """A service became ready, for the first time or after a restart."""
+
+    seq: int
+    at: float
+    session: str
+    id: int
+    title: str
+    meta: Any = None
 
 
 class ReapedEvent(Tagged, frozen=True, tag="reaped"):
     """An unclaimed result expired."""
 
     seq: int
+    at: float
     session: str
     id: int
     title: str
@@ -49,6 +64,7 @@ class ClosedEvent(Tagged, frozen=True, tag="closed"):
     """The session closed, with these failures unobserved."""
 
     seq: int
+    at: float
     session: str
     unobserved: list[WorkerRow]
 
@@ -56,6 +72,7 @@ class ClosedEvent(Tagged, frozen=True, tag="closed"):
 class LineEvent(Tagged, frozen=True, tag="line"):
     """A line from a `watch` worker. It is live only: not journaled, and without a `seq`."""
 
+    at: float
     session: str
     id: int
     title: str
@@ -63,7 +80,7 @@ class LineEvent(Tagged, frozen=True, tag="line"):
     line: str
 
 
-Event: TypeAlias = BornEvent | DoneEvent | ReapedEvent | ClosedEvent
+Event: TypeAlias = BornEvent | ReadyEvent | DoneEvent | ReapedEvent | ClosedEvent
 
 
 class EventPage(Record, frozen=True):

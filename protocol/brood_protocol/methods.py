@@ -38,10 +38,18 @@ _TABLE = (
     Method("write", p.Write, data.Written, "Send input to a worker that has `stdin` or a `pty`."),
     Method("resize", p.Resize, None, "Change the size of a worker's terminal."),
     Method("signal", p.Signal, None, "Send a signal to a worker's foreground process group."),
-    Method("wait_for", p.WaitFor, data.Match, "Wait for a pattern, a listening port or silence."),
+    Method(
+        "wait_for", p.WaitFor, data.Match, "Wait for a pattern, a port, an HTTP answer or silence."
+    ),
+    Method("par.add", p.ParAdd, None, "Give an `open` par more bodies."),
+    Method(
+        "pool.set", p.PoolSet, data.PoolRow, "Say how many of a pool's workers may run at once."
+    ),
+    Method("pools", p.Params, list[data.PoolRow], "List the pools."),
+    Method("history", p.History, list[data.WorkerRow], "List settled workers, newest id first."),
     Method("gather.open", p.GatherOpen, data.GatherRow, "Open an owner for workers."),
     Method("gather.close", p.GatherClose, list[data.Result], "Join or halt a gather's children."),
-    Method("gathers", p.InSession, list[data.GatherRow], "List a session's open gathers."),
+    Method("gathers", p.InSessions, list[data.GatherRow], "List a session's open gathers."),
     Method("session.open", p.SessionOpen, data.SessionRow, "Open or rejoin a session."),
     Method("session.close", p.SessionClose, data.SessionReport, "End a session, and report on it."),
     Method("sessions", p.Params, list[data.SessionRow], "List the open sessions."),

@@ -1,15 +1,26 @@
 """What each method takes. Unknown fields are refused, and null means the same as absent."""
 
+import re
 import signal
 from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from brood_protocol.bodies import Body, Command, FanBody, Text, check_body, refuse_nul
+from brood_protocol.bodies import (
+    Body,
+    Command,
+    FanBody,
+    Text,
+    check_bodies,
+    check_body,
+    check_title,
+    refuse_nul,
+)
 from brood_protocol.data import Stream, Titles
 from brood_protocol.process_limits import ProcessLimits
 
 DEFAULT_SESSION = "default"
+ALL_SESSIONS = "*"
 DEFAULT_LIMIT = 1 << 20
 LARGEST_LIMIT = 16 << 20
 
@@ -18,6 +29,19 @@ _BIG = 2**53  # past it, a JSON number is not exact in every language
 Id: TypeAlias = Annotated[int, Meta(ge=0, le=_BIG)]
 Seconds: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
 SessionName: TypeAlias = Annotated[str, Meta(pattern=r"^\w[\w.-]{0,63}$(?!\n)")]
+SessionOrAll: TypeAlias = Annotated[
+    str, Meta(pattern=r"^(\*|\w[\w.-]{0,63})$(?!\n)", description="`*` is every session.")
+]
+Pattern: TypeAlias = Annotated[
+    str, Meta(max_length=4096, description="A regex, on the clean text of either stream.")
+]
+Port: TypeAlias = Annotated[
+    int, Meta(ge=0, le=65535, description="A process of this worker listens on it; 0 is any.")
+]
+HttpPath: TypeAlias = Annotated[
+    str,
+    Meta(max_length=2048, description="A path that answers 2xx or 3xx, on a port of this worker."),
+]
 Key: TypeAlias = Annotated[
     str, Meta(min_length=1, max_length=256, description="Makes a retry safe.")
 ]
@@ -60,6 +84,10 @@ class InSession(Params, frozen=True, kw_only=True):
     session: SessionName | None = None
 
 
+class InSessions(Params, frozen=True, kw_only=True):
+    session: SessionOrAll | None = None
+
+
 class Keyed(InSession, frozen=True, kw_only=True):
     """A call that changes something."""
 
@@ -85,7 +113,7 @@ class Placed(Keyed, frozen=True, kw_only=True):
 
 
 class Caller(Params, frozen=True, kw_only=True):
-    """The client's own place. It is inherited, except where the session has one of its own."""
+    """What a worker inherits from the client, unless its session was opened with its own."""
 
     cwd: Text | None = None
     environ: Annotated[bytes, _about("`NAME=value` entries, NUL between them.")] | None = None
@@ -103,9 +131,28 @@ class Terminal(Params, frozen=True, kw_only=True):
     cols: Side = 80
 
 
-def _check_title(title: str | None) -> None:
-    if title is not None and (not title.strip() or title.splitlines() != [title] or "\0" in title):
-        raise ValueError("`title` must be one non-empty line, with no NUL character")
+def _check_pool(name: str | None) -> None:
+    if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise ValueError(
+            f"{name[:80]!r} is not a pool's name; use up to 64 letters, digits, `_`, `.` and `-`, "
+            "with neither of the last two first"
+        )
+
+
+def _check_http(path: str | None) -> None:
+    if path is not None and not (path.startswith("/") and path.isprintable()):
+        raise ValueError("`http` must be a path on one line, such as /health")
+
+
+class Service(Params, frozen=True, kw_only=True):
+    """A worker that is meant to run until it is stopped. It is ready once all of these hold."""
+
+    port: Port | None = None
+    pattern: Pattern | None = None
+    http: HttpPath | None = None
+
+    def __post_init__(self) -> None:
+        _check_http(self.http)
 
 
 class Start(Placed, frozen=True, kw_only=True):
@@ -134,10 +181,32 @@ class Spawn(Start, frozen=True, kw_only=True):
         | None
     ) = None
 
+    pool: Annotated[str, _about("Wait until fewer than this pool's `jobs` run.")] | None = None
+    priority: (
+        Annotated[int, Meta(ge=-(2**31), le=2**31, description="Higher starts first; default 0.")]
+        | None
+    ) = None
+    after: (
+        Annotated[
+            list[Id],
+            Meta(max_length=10_000, description="Start once these have succeeded, or are ready."),
+        ]
+        | None
+    ) = None
+    retries: (
+        Annotated[int, Meta(ge=0, le=_BIG, description="After a failure, up to this many more.")]
+        | None
+    ) = None
+    time_limit: Annotated[Seconds, _about("Bounds each attempt, from its start.")] | None = None
+    service: Service | None = None
+
     def __post_init__(self) -> None:
         super().__post_init__()
         check_body(self.body)
-        _check_title(self.title)
+        check_title(self.title)
+        _check_pool(self.pool)
+        if self.service and isinstance(self.body, FanBody):
+            raise ValueError("par and first_of cannot be a `service`; spawn the bodies singly")
         if (self.stdin or self.pty) and isinstance(self.body, FanBody):
             raise ValueError("par and first_of take no `stdin` or `pty`; spawn the bodies singly")
 
@@ -160,7 +229,7 @@ class Detach(Start, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_body(self.body)
-        _check_title(self.title)
+        check_title(self.title)
 
 
 class Collect(Keyed, frozen=True, kw_only=True):
@@ -225,28 +294,34 @@ class Read(Poll, frozen=True, kw_only=True):
 
 class WaitFor(Look, frozen=True, kw_only=True):
     timeout: Wait | None = None
-    pattern: (
-        Annotated[
-            str, Meta(max_length=4096, description="A regex, on the clean text of either stream.")
-        ]
-        | None
-    ) = None
+    pattern: Pattern | None = None
     offset: Annotated[Id, _about("Search only stdout, from here.")] | None = None
-    port: (
-        Annotated[int, Meta(ge=1, le=65535, description="A process of this worker listens on it.")]
-        | None
-    ) = None
+    port: Port | None = None
+    http: HttpPath | None = None
+    fail_on: Annotated[Pattern, _about("A regex that ends the wait with `conflict`.")] | None = None
     idle: Annotated[Seconds, _about("This long without output.")] | None = None
 
     def __post_init__(self) -> None:
-        if [self.pattern, self.port, self.idle].count(None) != 2:
-            raise ValueError("give exactly one of `pattern`, `port` and `idle`")
-        if self.offset is not None and self.pattern is None:
-            raise ValueError("`offset` goes with `pattern`")
+        _check_http(self.http)
+        if [self.pattern, self.http or self.port, self.idle].count(None) != 2:
+            raise ValueError(
+                "give exactly one of `pattern`, `port`, `http` and `idle`; `http` may have a `port`"
+            )
+        if self.offset is not None and self.pattern is self.fail_on is None:
+            raise ValueError("`offset` goes with `pattern` or `fail_on`")
 
 
 class Touch(Keyed, frozen=True, kw_only=True):
     id: Id
+
+
+class ParAdd(Touch, frozen=True, kw_only=True):
+    bodies: list[Body] | None = None
+    titles: Annotated[list[str], _about("One for each body.")] | None = None
+    close: Annotated[bool, _about("These are the last.")] | None = None
+
+    def __post_init__(self) -> None:
+        check_bodies(self.bodies or [], self.titles)
 
 
 class Cancel(Touch, frozen=True, kw_only=True):
@@ -274,8 +349,30 @@ class Signal(Touch, frozen=True, kw_only=True):
             raise ValueError(f"{self.signal[:40]!r} is not a signal; name one like 'SIGINT'")
 
 
-class Workers(InSession, frozen=True, kw_only=True):
+class Workers(InSessions, frozen=True, kw_only=True):
     all: Annotated[bool, _about("With the claimed ones that are still stored.")] | None = None
+
+
+class History(InSessions, frozen=True, kw_only=True):
+    failed: Annotated[bool, _about("Only the failures; or if false, the others.")] | None = None
+    since: Annotated[float, _about("Settled at or after this instant.")] | None = None
+    until: Annotated[float, _about("Settled at or before this instant.")] | None = None
+    text: Annotated[str, _about("In the title or the command, in any case.")] | None = None
+    meta: (
+        Annotated[dict[str, Any], Meta(max_length=32, description="Members that `meta` must have.")]
+        | None
+    ) = None
+    before: Annotated[Id, _about("Only ids below this one.")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=10_000, description="Rows; default 100.")] | None = None
+
+
+class PoolSet(Params, frozen=True, kw_only=True):
+    pool: str
+    jobs: Annotated[int, Meta(ge=0, le=2**31, description="How many may run; 0 pauses it.")]
+    key: Key | None = None
+
+    def __post_init__(self) -> None:
+        _check_pool(self.pool)
 
 
 class GatherOpen(Keyed, frozen=True, kw_only=True):
@@ -286,7 +383,7 @@ class GatherOpen(Keyed, frozen=True, kw_only=True):
     announce: Annotated[bool, _about("Send events for its workers.")] | None = None
 
     def __post_init__(self) -> None:
-        _check_title(self.title)
+        check_title(self.title)
 
 
 class GatherClose(Collect, frozen=True, kw_only=True):
@@ -312,18 +409,18 @@ class SessionClose(Keyed, frozen=True, kw_only=True):
     running: (
         Annotated[
             Literal["cancel", "wait"],
-            _about("`cancel` (default), or `wait` for all but the discarded."),
+            _about("`cancel` (default), or `wait` for all but services and the discarded."),
         ]
         | None
     ) = None
 
 
-class Events(InSession, frozen=True, kw_only=True):
+class Events(InSessions, frozen=True, kw_only=True):
     after: After | None = None
     timeout: Annotated[Seconds, _about("Wait this long for one; default 0.")] | None = None
 
 
-class Subscribe(InSession, frozen=True, kw_only=True):
+class Subscribe(InSessions, frozen=True, kw_only=True):
     after: Annotated[Id, _about("The last `seq` seen; default: from now.")] | None = None
 
 

@@ -1,12 +1,15 @@
-"""The rules, as plain synchronous code with no socket, clock or process in it.
+"""The rules, as plain synchronous code with no socket, clock, file or process in it.
 
-A caller sets `registry.now`, makes one transition, and calls `ownership.advance_all`. What must
-then be stored, announced and done to processes has piled up in `registry.changes`.
+A caller sets `registry.now`, makes one transition, and calls `advance.advance_all`. Before each
+commit it calls `advance.before_commit`. What must then be stored, announced and done to processes
+is in `registry.changes`. Each module imports only from those above it:
 
-    model        the data: nodes (workers and gathers), sessions, receipts
-    registry     what is held in memory, seats, timers, and the pile of changes
-    transitions  birth, stop, claim, settlement: each changes one node and stirs its neighbours
-    ownership    the exit rule, which decides when a stirred node or session may end
-    fanout       the bodies of par and first_of
-    waits        the calls that block: await, await_all, race, first_settled
+    model, streams, worker    the data
+    registry                  what is in memory, the indexes over it, and the pending changes
+    claims                    who has taken or seen a result, and how long it is kept
+    transitions               every change of a worker's state; start here
+    dependencies, fanout, retries, sessions
+    admission                 which waiting worker starts next
+    advance                   what follows from a transition: the rule for owners
+    births, waits             what callers ask for
 """

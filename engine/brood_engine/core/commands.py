@@ -3,7 +3,7 @@
 import shlex
 
 from brood_engine.core.model import Limits
-from brood_protocol.bodies import Body, FanBody, FirstOfBody, PythonBody, ShellBody, Text
+from brood_protocol.bodies import Body, FanBody, FirstOfBody, ParBody, PythonBody, ShellBody, Text
 from brood_protocol.errors import InvalidParams
 
 _LONGEST_COMMAND = 4096
@@ -23,6 +23,8 @@ def command_of(body: Body) -> str:
     else:
         shown = [_shorten(command_of(inner), 60) for inner in body.bodies[:_BODIES_SHOWN]]
         more = "; …" if len(body.bodies) > _BODIES_SHOWN else ""
+        if isinstance(body, ParBody) and body.open:
+            return "par"
         text = f"{body.__struct_config__.tag} of {len(body.bodies)}: {'; '.join(shown)}{more}"
     return _shorten(text, _LONGEST_COMMAND)
 
@@ -31,12 +33,19 @@ def title_of(command: str, limits: Limits) -> str:
     return _shorten(" ".join(command.strip().splitlines()), limits.max_title) or "(blank)"
 
 
-def seats_for(body: Body) -> int:
+def workers_needed(body: Body) -> int:
     """A race starts all its bodies at once, so it is admitted whole or not at all."""
-    return 1 + sum(map(seats_for, body.bodies)) if isinstance(body, FirstOfBody) else 1
+    return 1 + sum(map(workers_needed, body.bodies)) if isinstance(body, FirstOfBody) else 1
 
 
-def check_shape(body: Body, depth: int, limits: Limits) -> None:
+def largest_race(body: Body) -> int:
+    """The most that any first_of in it needs."""
+    if not isinstance(body, FanBody):
+        return 1
+    return max([workers_needed(body), *map(largest_race, body.bodies)])
+
+
+def check_shape(body: Body, depth: int, limits: Limits, earlier: int = 0) -> None:
     """Refuse a par or first_of, born at `depth`, that is too wide or too deep, and deep data."""
     if isinstance(body, PythonBody) and is_deeper([body.args, body.kwargs], _DEEPEST_ARGUMENTS + 1):
         raise InvalidParams(
@@ -44,9 +53,9 @@ def check_shape(body: Body, depth: int, limits: Limits) -> None:
         )
     if not isinstance(body, FanBody):
         return
-    if len(body.bodies) > limits.max_bodies:
+    if (count := earlier + len(body.bodies)) > limits.max_bodies:
         raise InvalidParams(
-            f"{len(body.bodies)} bodies are more than the limit of {limits.max_bodies}; "
+            f"{count} bodies are more than the limit of {limits.max_bodies}; "
             "split them over several calls, or raise --max-bodies"
         )
     if depth >= limits.max_depth:

@@ -1,234 +1,322 @@
-"""The books: which nodes and sessions are in memory, who has a seat, and what has changed."""
+"""What is in memory, the indexes over it, and what has changed since the last commit."""
 
 import heapq
 from collections import OrderedDict, deque
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct, structs
 
-from brood_engine.core.model import Limits, Node, Now, Receipt, Session
+from brood_engine.core.model import IdempotencyRecord, Limits, Now, Session
+from brood_engine.core.queue import Queue
+from brood_engine.core.streams import Part, Source, StreamName
+from brood_engine.core.worker import Settled, Waiting, Worker
 from brood_protocol.bodies import Body
-from brood_protocol.data import Child, SessionReport
-from brood_protocol.errors import Expired, UnknownSession, UnknownWorker
+from brood_protocol.data import Outcome, SessionReport, WorkerRow
+from brood_protocol.errors import UnknownSession
 from brood_protocol.events import Event
 
 
-class Host(Protocol):
-    """What the rules need of storage. None of it calls back into the core."""
-
-    def load(self, node: int) -> Node | None:
-        """A node that has left memory."""
-
-    def check_room(self) -> None:
-        """Raise a Refusal if there is no room for another worker's output."""
-
-    def join(self, owner: Node, child: Node) -> None:
-        """Append the child's streams to its owner's."""
-
-    def tail(self, node: Node) -> str:
-        """The end of its output, for a failure's event."""
-
-
 class Waiter(Protocol):
-    def check(self, node: Node) -> None:
-        """Called when the node settles, is claimed, or dies."""
+    def check(self, worker: Worker) -> None:
+        """Called when the worker settles, is claimed, or dies."""
 
 
 class Closer(Protocol):
     def closed(self, report: SessionReport) -> None: ...
 
 
+class Bodies(Struct, frozen=True):
+    """Some bodies of a par or first_of, from the index `first`."""
+
+    owner: int
+    first: int
+    bodies: list[Body]
+    titles: list[str] | None
+
+
 class Changes(Struct, eq=False):
     """What to commit, and what to do to processes and files once it is committed."""
 
-    nodes: dict[int, Node] = {}
+    workers: dict[int, Worker] = {}
     sessions: dict[int, Session] = {}
+    pools: dict[str, int | None] = {}
     events: list[Event] = []
-    receipts: dict[tuple[str, str], Receipt | None] = {}
-    children: list[tuple[int, Child]] = []
-    bodies: dict[int, list[Body] | None] = {}
-    born: list[Node] = []
-    settled: list[Node] = []
-    starts: list[Node] = []
-    stops: list[Node] = []
-    wipes: list[Node] = []
+    keys: dict[tuple[str, str], IdempotencyRecord | None] = {}
+    bodies: list[Bodies] = []
+    parts: dict[tuple[int, StreamName], list[Part]] = {}
+    named: list[Worker] = []
+    born: list[Worker] = []
+    settled: list[Worker] = []
+    starts: list[Worker] = []
+    stops: list[Worker] = []
+    deletions: list[Worker] = []
     unheard: list[tuple[str, SessionReport]] = []
+    """The reports of sessions that closed with no caller to tell."""
 
     def __bool__(self) -> bool:
-        return bool(self.nodes or self.sessions or self.receipts)
+        return bool(self.workers or self.sessions or self.keys or self.pools)
 
 
 class Family:
-    """An owner's listed children, oldest first; and a par's bodies and values, by index."""
+    """An owner's children, oldest first."""
 
     def __init__(self) -> None:
         # A plain dict is slow to find its first item after many have left from the front.
-        self.children: OrderedDict[int, Node] = OrderedDict()
+        self.listed: OrderedDict[int, Worker] = OrderedDict()
+        self.undead: OrderedDict[int, Worker] = OrderedDict()
         self.bodies: list[Body] = []
-        self.values: dict[int, Any] = {}
+        self.titles: list[str | None] = []
+        self.values: dict[int, Source] = {}
+        """Of the bodies of a par that settled before an earlier one, by index."""
 
 
-class Roll:
-    """An open session's nodes by id, and those of its workers that have a seat."""
-
+class OpenSession:
     def __init__(self, session: Session) -> None:
         self.session = session
-        self.nodes: dict[int, Node] = {}
-        self.seats: dict[int, Node] = {}
+        self.workers: dict[int, Worker] = {}
+        self.live: OrderedDict[int, Worker] = OrderedDict()
+        self.counted: set[int] = set()
+        """The workers that count against its cap."""
+        self.queued: set[int] = set()
+        self.disk = 0
         self.closers: list[Closer] = []
+        self.unreported: list[Worker] | None = None
+        """While it closes: the failures for which `report` has no row yet."""
+        self.report: list[tuple[Worker, WorkerRow]] = []
+
+
+class Pool:
+    def __init__(self, jobs: int) -> None:
+        self.jobs = jobs
+        self.running: set[int] = set()
+        self.queued: set[int] = set()
 
 
 class Registry:
-    def __init__(self, host: Host, limits: Limits, cpus: int) -> None:
-        self.host, self.limits, self.cpus = host, limits, cpus
-        self.now = Now(0.0, 0.0)
+    def __init__(self, limits: Limits, cpus: int, now: Now, batch: int = 200) -> None:
+        """Long work is spread over commits, each of which changes about `batch` workers."""
+        self.limits, self.cpus, self.now, self.batch = limits, cpus, now, batch
         self.last_id = self.last_seq = self.last_serial = 0
-        self.rolls: dict[str, Roll] = {}
-        self.nodes: dict[int, Node] = {}
-        self.families: dict[int, Family] = {}
-        self.waiters: dict[int, dict[Waiter, None]] = {}
-        self.seats: set[int] = set()
-        self.gathers: set[int] = set()
+        self.disk_used = 0
+        """Bytes of output, with that of the workers that have left memory."""
+        self.disk_error: str | None = None
+        """Why nothing new can be stored, if that is so."""
+        self.sessions: dict[str, OpenSession] = {}
+        self.workers: dict[int, Worker] = {}
+        self.pools: dict[str, Pool] = {}
         self.changes = Changes()
-        self.stirred: deque[Node] = deque()
-        self.stirred_rolls: dict[Roll, None] = {}
+
+        # The rest is derived from the above, and is not in the journal.
+        self.by_serial: dict[int, OpenSession] = {}
+        """With the sessions that have closed, until their workers have all left memory."""
+        self.by_keeper: dict[str, Worker] = {}
+        self.families: dict[int, Family] = {}
+        self.culprits: dict[int, Worker] = {}
+        self.waiters: dict[int, dict[Waiter, None]] = {}
+        self.dependents: dict[int, dict[int, Worker]] = {}
+        self.dependencies: dict[int, dict[int, Worker]] = {}
+        self.running: set[int] = set()
+        """The workers that count against `max_workers`."""
+        self.queued: set[int] = set()
+        self.gathers: set[int] = set()
+        self.loans: dict[int, int] = {}
+        """For each lender, who has its place."""
+        self.queue = Queue()
+        self.pending_stops: dict[int, Outcome] = {}
+        """Waiting workers that were stopped, and whose turn to settle has not come."""
+        self.to_advance: deque[Worker] = deque()
+        self.sessions_to_advance: dict[OpenSession, None] = {}
+        self.backlog: OrderedDict[Worker | OpenSession, None] = OrderedDict()
+        """To be advanced in later commits."""
         self._timers: list[tuple[float, int]] = []
 
-    def roll(self, name: str) -> Roll:
-        if roll := self.rolls.get(name):
-            return roll
-        raise UnknownSession(
-            f"no session named {name} is open; session.open opens one, and sessions lists them"
-        )
+    def session(self, name: str) -> OpenSession:
+        if found := self.sessions.get(name):
+            return found
+        raise UnknownSession(f"no session named {name} is open", "open_session")
 
-    def roll_of(self, node: Node) -> Roll | None:
+    def session_of(self, worker: Worker) -> OpenSession | None:
         """None once its session has closed."""
-        roll = self.rolls.get(node.session)
-        return roll if roll and roll.session.serial == node.serial else None
+        found = self.by_serial.get(worker.session_serial)
+        return found if found and found.session.closed is None else None
 
-    def owner_of(self, node: Node) -> Node | None:
+    def owner_of(self, worker: Worker) -> Worker | None:
         """None for the session, and once the owner has settled."""
-        return self.nodes[node.owner] if node.owner in self.families else None
+        return self.workers[worker.owner] if worker.owner in self.families else None
 
-    def worker_around(self, owner: Node | None) -> Node | None:
+    def lineage(self, worker: Worker | None) -> Iterable[Worker]:
+        """The worker, its owner, and so on up."""
+        while worker:
+            yield worker
+            worker = self.owner_of(worker)
+
+    def worker_around(self, owner: Worker | None) -> Worker | None:
         """The worker inside which a birth into `owner` happens, through any gathers."""
         while owner and owner.kind == "gather":
             owner = self.owner_of(owner)
         return owner
 
-    def children_of(self, node: Node) -> Iterable[Node]:
-        family = self.families.get(node.id)
-        return family.children.values() if family else ()
+    def children_of(self, worker: Worker) -> Iterable[Worker]:
+        family = self.families.get(worker.id)
+        return family.listed.values() if family else ()
 
-    def lookup(self, number: int) -> Node | None:
-        return self.nodes.get(number) or self.changes.nodes.get(number) or self.host.load(number)
+    def has_place_in(self, pool: str | None, worker: Worker | None) -> bool:
+        """Whether a started worker has a place in the pool, of its own or on loan."""
+        while worker and worker.schedule.pool != pool:
+            worker = self.workers.get(worker.lender or 0)
+        return pool is not None and worker is not None
 
-    def find(self, number: int, session: str | None = None) -> Node:
-        node = self.lookup(number)
-        if node and session in (None, node.session):
-            return node
-        if node is None and 0 < number <= self.last_id:
-            raise Expired(
-                f"worker {number} ended long ago and is no longer stored; "
-                "workers lists those that are"
-            )
-        where = f" in session {session}" if session else ""
-        raise UnknownWorker(f"there is no worker {number}{where}; workers lists those there are")
+    def add_session(self, session: Session) -> OpenSession:
+        added = self.sessions[session.name] = self.by_serial[session.serial] = OpenSession(session)
+        return added
 
-    def find_worker(self, number: int, session: str | None = None) -> Node:
-        node = self.find(number, session)
-        if node.kind == "gather":
-            raise UnknownWorker(
-                f"{number} is a gather, which gather.close ends; workers lists the workers"
-            )
-        return node
-
-    def admit(self, node: Node) -> None:
-        """Take in a node, new or from the journal, after its owner."""
-        self.nodes[node.id] = self.rolls[node.session].nodes[node.id] = node
-        if node.fan and node.outcome is None:
-            self.families[node.id] = Family()
-        owner = None if node.owner is None else self.nodes.get(node.owner)
-        if owner and owner.outcome is None and node.listed:
+    def add(self, worker: Worker) -> None:
+        """Take in a worker, after its owner."""
+        session = self.by_serial[worker.session_serial]
+        self.workers[worker.id] = session.workers[worker.id] = worker
+        session.disk += worker.disk
+        if worker.fan and worker.outcome is None:
+            self.families[worker.id] = Family()
+        owner = None if worker.owner is None else self.workers.get(worker.owner)
+        if owner and owner.outcome is None and worker.is_listed:
             if owner.id not in self.families:
                 self.families[owner.id] = Family()
-            self.families[owner.id].children[node.id] = node
-        if node.seated and node.kind == "gather":
-            self.gathers.add(node.id)
-        elif node.seated:
-            self.seats.add(node.id)
-            self.rolls[node.session].seats[node.id] = node
-        self.schedule(node)
+            self.families[owner.id].listed[worker.id] = worker
+        self.index(worker)
+        self.set_timer(worker)
 
-    def changed(self, node: Node) -> None:
-        """Note a change, and let go of whatever the node no longer needs."""
-        self.changes.nodes[node.id] = node
-        if node.seated or node.id not in self.nodes:
-            return
-        roll = self.rolls[node.session]
-        self.seats.discard(node.id)
-        self.gathers.discard(node.id)
-        roll.seats.pop(node.id, None)
-        if node.listed:
-            return
-        if node.owner in self.families:
-            self.families[node.owner].children.pop(node.id, None)
-        if not node.failed_unobserved:
-            del roll.nodes[node.id]
-            self.release(node)
+    def restore(self, worker: Worker) -> None:
+        """Take in a worker from the journal. Its session may have closed, and not yet let it go."""
+        if worker.session_serial not in self.by_serial:
+            closed = Session(worker.session, worker.session_serial, 0.0, 0, closed=self.now.steady)
+            self.by_serial[closed.serial] = OpenSession(closed)
+        self.add(worker)
 
-    def release(self, node: Node) -> None:
+    def add_bodies(self, more: Bodies) -> None:
+        family = self.families[more.owner]
+        family.bodies += more.bodies
+        family.titles += more.titles or [None] * len(more.bodies)
+
+    def index(self, worker: Worker) -> None:
+        """Bring the indexes up to date with its state and its processes."""
+        number, session = worker.id, self.by_serial[worker.session_serial]
+        live, started = worker.is_live, worker.has_started
+        if family := self.families.get(worker.owner or 0):
+            _file(family.undead, worker, not worker.is_dead)
+        _file(session.live, worker, live)
+        if worker.kind == "gather":
+            _mark(self.gathers, number, live)
+            return
+        queued = not started and isinstance(worker.state, Waiting)
+        _mark(self.running, number, bool(worker.processes) or (started and worker.kind != "retry"))
+        _mark(session.counted, number, started and worker.lender is None)
+        _mark(self.queued, number, queued)
+        _mark(session.queued, number, queued)
+        if (name := worker.schedule.pool) and (pool := self.pools.get(name)):
+            on_loan = self.has_place_in(name, self.workers.get(worker.lender or 0))
+            _mark(pool.running, number, started and not on_loan)
+            _mark(pool.queued, number, queued)
+        if worker.lender is not None:
+            self.loans[worker.lender] = number
+        if worker.processes and worker.processes.keeper:
+            self.by_keeper[worker.processes.keeper] = worker
+
+    def changed(self, worker: Worker) -> None:
+        """Note a change, and drop the worker from memory if nothing there needs it any more."""
+        self.changes.workers[worker.id] = worker
+        if worker.is_listed or worker.id not in self.workers:
+            return
+        if worker.owner in self.families:
+            self.families[worker.owner].listed.pop(worker.id, None)
+        if not worker.failed_unobserved:
+            self.release(worker)
+
+    def release(self, worker: Worker) -> None:
         """From here on only the journal has it."""
-        del self.nodes[node.id]
-        self.seats.discard(node.id)
-        node.purge = self.now.steady + self.limits.claimed_retention
-        self.changes.nodes[node.id] = node
+        session = self.by_serial[worker.session_serial]
+        del self.workers[worker.id], session.workers[worker.id]
+        session.disk -= worker.disk
+        self.culprits.pop(worker.id, None)
+        worker.purge = self.now.steady + self.limits.claimed_retention
+        self.changes.workers[worker.id] = worker
 
-    def notify(self, node: Node) -> None:
+    def count_disk(self, worker: Worker, more: int) -> None:
+        worker.disk += more
+        self.disk_used += more
+        if worker.id in self.workers:
+            self.by_serial[worker.session_serial].disk += more
+
+    @property
+    def is_batch_full(self) -> bool:
+        return len(self.changes.workers) + len(self.to_advance) >= self.batch
+
+    def advance_soon(self, worker: Worker) -> None:
+        """For one of many: in this commit if there is room, and else in a later one."""
+        if self.is_batch_full:
+            self.backlog[worker] = None
+        else:
+            self.to_advance.append(worker)
+
+    def notify(self, worker: Worker) -> None:
         """Let its waiters react, earliest first, and then its owner and its session."""
-        if waiters := self.waiters.get(node.id):
+        if waiters := self.waiters.get(worker.id):
             for waiter in list(waiters):
                 if waiter in waiters:
-                    waiter.check(node)
-        if owner := self.owner_of(node):
-            self.stirred.append(owner)
-        if (roll := self.roll_of(node)) and roll.session.closing:
-            self.stirred_rolls[roll] = None
+                    waiter.check(worker)
+        if owner := self.owner_of(worker):
+            self.to_advance.append(owner)
+        if (session := self.session_of(worker)) and session.session.closing:
+            self.sessions_to_advance[session] = None
 
-    def announce(self, event: Event) -> None:
-        self.last_seq = event.seq
-        self.changes.events.append(event)
+    def stamp(self) -> tuple[int, float]:
+        """The `seq` and `at` of a new event."""
+        self.last_seq += 1
+        return self.last_seq, self.now.wall
 
-    def record(self, receipt: Receipt, node: Node | None = None) -> None:
-        """Keep a receipt for as long as `node` is kept, or else as long as a claimed result."""
-        if node is None or receipt.scope != str(node.serial):
+    def record(self, record: IdempotencyRecord, worker: Worker | None = None) -> None:
+        """Keep a key for as long as the worker's output, or else as long as a claimed result."""
+        if worker is None or record.scope != worker.key_scope:
             purge = self.now.steady + self.limits.claimed_retention
-            receipt = structs.replace(receipt, purge=purge)
-        elif receipt.key not in node.keys:
-            node.keys += (receipt.key,)
-            self.changes.nodes[node.id] = node
-        self.changes.receipts[receipt.scope, receipt.key] = receipt
+            record = structs.replace(record, purge=purge)
+        elif record.key not in worker.keys:
+            worker.keys += (record.key,)
+            self.changes.workers[worker.id] = worker
+        self.changes.keys[record.scope, record.key] = record
 
-    def schedule(self, node: Node) -> None:
-        if (when := _due(node)) is None:
+    def set_timer(self, worker: Worker) -> None:
+        if (when := _due(worker)) is None:
             return
-        heapq.heappush(self._timers, (when, node.id))
-        if len(self._timers) > 2 * len(self.nodes) + 64:  # mostly timers that no longer count
-            due = ((_due(node), node.id) for node in self.nodes.values())
+        heapq.heappush(self._timers, (when, worker.id))
+        if len(self._timers) > 2 * len(self.workers) + 64:  # mostly timers that no longer count
+            due = ((_due(worker), worker.id) for worker in self.workers.values())
             self._timers = sorted((when, number) for when, number in due if when is not None)
 
-    def next_timer(self) -> tuple[float, Node] | None:
-        """The earliest deadline or expiry. It stays the earliest until it has been acted on."""
+    def next_timer(self) -> tuple[float, Worker] | None:
+        """The earliest deadline, retry or expiry. It stays so until it has been acted on."""
         while self._timers:
             when, number = self._timers[0]
-            if (node := self.nodes.get(number)) and _due(node) == when:
-                return when, node
+            if (worker := self.workers.get(number)) and _due(worker) == when:
+                return when, worker
             heapq.heappop(self._timers)
         return None
 
 
-def _due(node: Node) -> float | None:
-    if node.outcome is None:
-        return node.deadline
-    return None if node.claimed or node.expired else node.expires
+def _mark(members: set[int], number: int, is_member: bool) -> None:
+    (members.add if is_member else members.discard)(number)
+
+
+def _file(members: dict[int, Worker], worker: Worker, is_member: bool) -> None:
+    if is_member:
+        members[worker.id] = worker
+    else:
+        members.pop(worker.id, None)
+
+
+def _due(worker: Worker) -> float | None:
+    state = worker.state
+    if isinstance(state, Settled):
+        return None if worker.claim or worker.expired else worker.expires
+    if isinstance(state, Waiting) and state.until is not None:
+        return state.until if worker.deadline is None else min(state.until, worker.deadline)
+    return worker.deadline

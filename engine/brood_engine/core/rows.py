@@ -1,10 +1,11 @@
-"""Nodes and sessions as the protocol describes them (I8, I9, I10)."""
+"""Workers, sessions and pools as the protocol describes them (I8, I9, I10)."""
 
 from msgspec import structs
 
 from brood_common.text import format_duration
-from brood_engine.core.model import Node, Now, round_seconds
-from brood_engine.core.registry import Roll
+from brood_engine.core.model import Now, round_seconds
+from brood_engine.core.registry import OpenSession, Registry
+from brood_engine.core.worker import Settled, Waiting, Worker
 from brood_protocol import data
 from brood_protocol.endings import describe
 from brood_protocol.events import DoneEvent
@@ -13,89 +14,118 @@ _SESSION = data.SessionOwner()
 _RUNNING = data.Running()
 
 
-def owner(node: Node) -> data.Owner:
-    if node.owner is None:
+def owner(worker: Worker) -> data.Owner:
+    if worker.owner is None:
         return _SESSION
-    return data.GatherOwner(node.owner) if node.in_gather else data.WorkerOwner(node.owner)
+    return data.GatherOwner(worker.owner) if worker.in_gather else data.WorkerOwner(worker.owner)
 
 
-def elapsed(node: Node, now: Now) -> float:
-    return node.elapsed if node.outcome else round_seconds(now.steady - node.born)
+def elapsed(worker: Worker, now: Now) -> float:
+    state = worker.state
+    return state.elapsed if isinstance(state, Settled) else round_seconds(now.steady - worker.born)
 
 
-def without_value(outcome: data.Outcome) -> data.Outcome:
-    if isinstance(outcome, data.Ok) and outcome.value is not None:
-        return data.Ok(partial=outcome.partial)
-    return outcome
+def waited(worker: Worker, now: Now) -> float:
+    if isinstance(worker.state, Waiting):
+        return round_seconds(worker.waited + max(0, now.steady - worker.state.since))
+    return worker.waited
 
 
-def worker_row(node: Node, now: Now) -> data.WorkerRow:
-    state: data.State = data.Queued() if node.queued else _RUNNING
-    retention_left = None
-    if node.outcome:
-        state = data.Done(without_value(node.outcome))
-        if node.expires is not None and not node.claimed:
-            retention_left = max(0.0, node.expires - now.steady)
-    elif node.verdict:
-        state = data.Stopping()
-    fan = node.fan
+def worker_row(worker: Worker, now: Now, attempt: Worker | None = None) -> data.WorkerRow:
+    """`attempt` is the one that runs, if it has retries."""
+    state, fan, schedule, process = worker.state, worker.fan, worker.schedule, attempt or worker
+    shown: data.State = data.Stopping() if worker.stop else _RUNNING
+    settled = retention_left = None
+    if isinstance(state, Settled):
+        shown, settled = data.Done(state.outcome), state.at
+        if worker.expires is not None and not worker.claim:
+            retention_left = max(0.0, worker.expires - now.steady)
+    elif isinstance(process.state, Waiting):
+        shown = data.Queued(process.state.reason)
     return data.WorkerRow(
-        node.id,
-        node.session,
-        node.title,
-        node.command,
-        owner(node),
-        state,
-        node.started,
-        elapsed(node, now),
-        node.claimed,
-        node.observed,
-        node.discarded,
-        node.pid,
-        node.meta,
-        node.left or None,
-        node.settled,
+        worker.id,
+        worker.session,
+        worker.title,
+        worker.command,
+        owner(worker),
+        shown,
+        worker.born_at,
+        elapsed(worker, now),
+        worker.claim is not None,
+        worker.observed,
+        worker.discarded,
+        waited(worker, now),
+        process.pid,
+        worker.meta,
+        worker.left or None,
+        settled,
         retention_left,
-        node.usage,
+        worker.usage,
         data.Progress(fan.done, fan.failed, fan.total) if fan else None,
-        node.has_pty,
-        node.host,
+        worker.has_pty,
+        process.host,
+        data.TerminalSize(*process.plan.pty) if process.plan.pty else None,
+        schedule.pool or (fan.each.pool if fan else None),
+        schedule.priority,
+        list(schedule.after) or None,
+        worker.attempts,
+        (worker.index or 0) + 1 if worker.is_attempt else 0,
+        worker.is_service,
+        worker.ready,
     )
 
 
-def gather_row(node: Node) -> data.GatherRow:
-    return data.GatherRow(node.id, node.session, node.title, owner(node))
+def gather_row(gather: Worker) -> data.GatherRow:
+    return data.GatherRow(gather.id, gather.session, gather.title, owner(gather))
 
 
-def session_row(roll: Roll) -> data.SessionRow:
-    session = roll.session
+def session_row(opened: OpenSession) -> data.SessionRow:
+    session = opened.session
     return data.SessionRow(
         session.name,
         session.policy,
         session.opened,
-        len(roll.seats),
+        len(opened.counted),
         session.closing is not None,
         session.tether.pid if session.tether else None,
+        len(opened.queued),
     )
 
 
-def notice(node: Node, outcome: data.Outcome) -> str:
-    fetch = (
-        "see its output with: brood logs" if node.claimed else "fetch its result with: brood await"
-    )
-    ended = describe(node.id, node.title, outcome)
-    return f"{ended} after {format_duration(node.elapsed)}; {fetch} {node.id}"
+def pool_rows(registry: Registry) -> dict[str, data.PoolRow]:
+    """The bodies that a par has yet to start count as queued."""
+    queued = {name: len(pool.queued) for name, pool in sorted(registry.pools.items())}
+    for number in registry.running:
+        worker = registry.workers[number]
+        if worker.fan and worker.fan.each.pool and not worker.body_is_over:
+            queued[worker.fan.each.pool] += worker.fan.total - worker.fan.born
+    pools = registry.pools
+    return {n: data.PoolRow(n, pools[n].jobs, len(pools[n].running), queued[n]) for n in queued}
 
 
-def can_change(event: DoneEvent) -> bool:
-    """False if its worker was claimed when it was recorded."""
-    return event.notice.endswith(f"await {event.id}")
+def _notice(worker: Worker, state: Settled) -> str:
+    fetch = "see its output with: brood logs"
+    if not worker.claim:
+        fetch = "fetch its result with: brood await"
+    ended = describe(worker.id, worker.title, state.outcome)
+    tries = f" and {worker.attempts} attempts" if worker.attempts > 1 else ""
+    return f"{ended} after {format_duration(state.elapsed)}{tries}; {fetch} {worker.id}"
 
 
-def as_of_now(event: DoneEvent, node: Node | None) -> DoneEvent:
+def done_event(worker: Worker, seq: int, at: float) -> DoneEvent:
+    """Its `tail` is empty. The engine reads that from the output, before the commit."""
+    state = worker.state
+    assert isinstance(state, Settled)
+    about = worker.session, worker.id, worker.title, owner(worker), state.elapsed, state.outcome
+    wake, claimed = not worker.observed, worker.claim is not None
+    return DoneEvent(seq, at, *about, wake, _notice(worker, state), "", worker.meta, claimed)
+
+
+def as_of_now(event: DoneEvent, worker: Worker | None) -> DoneEvent:
     """A `done` as it reads at delivery, when its worker may since have been observed or purged."""
-    if node is None:
+    if worker is None or not isinstance(worker.state, Settled):
         return structs.replace(event, wake=False)
-    if not node.observed:
+    if not worker.observed:
         return event
-    return structs.replace(event, wake=False, notice=notice(node, event.outcome))
+    notice = _notice(worker, worker.state)
+    return structs.replace(event, wake=False, notice=notice, claimed=worker.claim is not None)

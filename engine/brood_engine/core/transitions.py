@@ -1,18 +1,52 @@
-"""Every change to one node: its birth, stop, claim, settlement and expiry.
+"""Every change of a worker's state.
 
-None of these decides what happens next. Each stirs the nodes it may have unblocked, and
-`ownership` takes it from there.
+Theory of operation
+-------------------
+
+    Waiting ──> Running ──> Joining ──> Halting ──> Settled
+      │  ^        │  │                    ^ ^
+      │  └────────┘  └────────────────────┘ │
+      └─────────────────────────────────────┘
+
+Waiting   Every worker is born so. `admission` starts it once its dependencies are met and there is
+          room, which for most is at once. It waits again before a retry, or if the cluster is full.
+Running   Its body runs: a command, the bodies of a par, an attempt, or a client's gather.
+Joining   The body has succeeded. It claims its children, oldest first, up to the first failure.
+Halting   Its ending is known. It has stopped the children that remain, and waits until they and its
+          own processes are gone. A failure or a stop comes here directly.
+Settled   It has its outcome, which never changes.
+
+A stop can come in any state before Settled. A body with processes stays Running until its keeper
+reports their end, since a clean-up trap may still spawn. Where two endings compete, the first wins
+(I6): a body that has failed keeps its failure, and a stop overrules whatever the body does next.
+Only a cooperative stop gives way, to a later stop or to a clean finish.
+
+`Worker.processes` runs beside this. It is set when a command starts, has `left` if processes
+outlive the body, and is None once the last is gone, which can be after Settled.
+
+No transition decides what happens next. Each queues the workers that it may have unblocked, and
+`advance` takes it from there.
 """
+
+from typing import Any
 
 from msgspec import structs
 
-from brood_engine.core import rows
-from brood_engine.core.commands import command_of, title_of
-from brood_engine.core.model import Fan, Node, Plan, is_failure, round_seconds
-from brood_engine.core.registry import Registry, Roll
-from brood_protocol.bodies import Body, FanBody, FirstOfBody, ParBody
+from brood_engine.core import claims, rows
+from brood_engine.core.model import NO_PLAN, is_failure, round_seconds
+from brood_engine.core.registry import Registry
+from brood_engine.core.worker import (
+    Halting,
+    Joining,
+    Processes,
+    Running,
+    Settled,
+    State,
+    Stop,
+    Waiting,
+    Worker,
+)
 from brood_protocol.data import (
-    Child,
     Err,
     Error,
     Exited,
@@ -22,313 +56,280 @@ from brood_protocol.data import (
     Process,
     Reason,
     Stopped,
-    Usage,
+    WaitReason,
 )
-from brood_protocol.errors import CapReached, OwnerClosed
-from brood_protocol.events import BornEvent, DoneEvent, ReapedEvent
+from brood_protocol.events import BornEvent, ReadyEvent
+
+OK = Ok()
+_RUNNING, _JOINING = Running(), Joining()
 
 
-def failure(node: Node, reason: Reason, status: int, message: str, **more: str) -> Err:
-    return Err(Error(reason, status, message, node.id, node.command, **more))
+def failure(worker: Worker, reason: Reason, status: int, message: str, **more: Any) -> Err:
+    return Err(Error(reason, status, message, worker.id, worker.command, **more))
 
 
-def cancellation(node: Node) -> Err:
-    return failure(node, "cancelled", 143, "worker was cancelled")
+def cancellation(worker: Worker, by: str | None = None) -> Err:
+    return failure(
+        worker, "cancelled", 143, f"worker was cancelled{f' by {by}' if by else ''}", by=by
+    )
 
 
-def timing_out(node: Node) -> Err:
-    what = "gather" if node.kind == "gather" else "worker"
-    return failure(node, "timed_out", 124, f"{what} timed out")
+def timing_out(worker: Worker) -> Err:
+    what = "gather" if worker.kind == "gather" else "worker"
+    return failure(worker, "timed_out", 124, f"{what} timed out")
 
 
-def passed_on(child: Node, outcome: Outcome) -> Outcome:
+def passed_on(child: Worker, outcome: Outcome) -> Outcome:
     """A child's outcome as its owner's, which says where it arose."""
     if isinstance(outcome, Exited) and outcome.worker is None:
         return Exited(outcome.status, child.id, child.command)
     return outcome
 
 
-def check_owner(registry: Registry, roll: Roll, owner: Node | None) -> None:
-    """Refuse a birth into an owner whose body is over, or that is nested too deep."""
-    if owner is None:
-        if roll.session.closing:
-            raise OwnerClosed(f"session {roll.session.name} is closing; open another one")
-        return
-    if owner.fan or owner.ending:
-        what = "gather" if owner.kind == "gather" else "worker"
-        why = "has ended" if owner.ending else "runs only its own bodies"
-        raise OwnerClosed(f"{what} {owner.id} {why}; give another owner, or none for the session")
-    if owner.depth >= registry.limits.max_depth:
-        raise CapReached(
-            f"owners are already nested {owner.depth} deep, which is the limit; "
-            "spawn from higher up, or raise --max-depth"
-        )
+def _enter(registry: Registry, worker: Worker, state: State) -> None:
+    if isinstance(worker.state, Waiting):
+        worker.waited = rows.waited(worker, registry.now)
+    worker.state = state
+    if worker.lender is not None and not worker.has_started:
+        del registry.loans[worker.lender]
+        worker.lender = None
+    registry.queue.remove(worker)
+    registry.index(worker)
+    registry.changes.workers[worker.id] = worker
 
 
-def check_seats(registry: Registry, roll: Roll, wanted: int = 1) -> None:
-    cap, most = roll.session.policy.cap, registry.limits.max_workers
-    way_out = "await or cancel one first (workers lists them)"
-    need = f", and this needs {wanted} seats" if wanted > 1 else ""
-    if len(roll.seats) + wanted > cap:
-        raise CapReached(
-            f"{len(roll.seats)} workers are already running in this session, whose cap is {cap}"
-            f"{need}; {way_out}, or raise policy.cap with session.open"
-        )
-    if len(registry.seats) + wanted > most:
-        raise CapReached(
-            f"{len(registry.seats)} workers are already running in this engine, whose limit is "
-            f"{most}{need}; {way_out}, or raise --max-workers and the limit on open files"
-        )
-    registry.host.check_room()
+# Birth and start.
 
 
-def new_node(registry: Registry, roll: Roll, owner: Node | None, title: str, command: str) -> Node:
-    """A gather, or the beginning of a worker. It is not in the books until `bear`."""
-    now, session = registry.now, roll.session
-    registry.last_id += 1
-    node = Node(
-        registry.last_id,
-        "gather",
-        session.name,
-        session.serial,
-        title,
-        command,
-        now.steady,
-        now.wall,
-    )
-    if owner:
-        node.owner, node.in_gather, node.depth = owner.id, owner.kind == "gather", owner.depth + 1
-    return node
-
-
-def new_worker(
-    registry: Registry, roll: Roll, owner: Node | None, body: Body, title: str | None, plan: Plan
-) -> Node:
-    command = command_of(body)
-    node = new_node(registry, roll, owner, title or title_of(command, registry.limits), command)
-    node.announced = owner is None or owner.announces
-    node.plan = plan
-    if isinstance(body, ParBody):
-        # On a cluster, this machine's CPU count says nothing about the room there is.
-        default_jobs = registry.cpus if plan.resources is None else 0
-        jobs = default_jobs if body.jobs is None else body.jobs
-        node.kind, node.fan = "par", Fan(len(body.bodies), jobs, bool(body.keep_going))
-    elif isinstance(body, FirstOfBody):
-        node.kind, node.fan = "first_of", Fan(len(body.bodies), 0)
-    else:
-        node.kind, node.has_pty = "process", plan.pty is not None
-        node.plan = structs.replace(plan, body=body)
-    return node
-
-
-def bear(registry: Registry, node: Node, body: Body | None = None) -> None:
-    """Enter a new node in the books and, unless its ending is already known, start its body."""
+def register(registry: Registry, worker: Worker) -> None:
+    registry.add(worker)
     changes = registry.changes
-    registry.admit(node)
-    changes.nodes[node.id] = node
-    changes.born.append(node)
-    if node.announced:
-        seq = registry.last_seq + 1
-        registry.announce(
-            BornEvent(seq, node.session, node.id, node.title, rows.owner(node), node.meta)
-        )
-    if isinstance(body, FanBody):
-        registry.families[node.id].bodies = changes.bodies[node.id] = body.bodies
-    if node.kind == "process" and node.ending is None:
-        node.busy = True
-        changes.starts.append(node)
+    changes.workers[worker.id] = worker
+    changes.born.append(worker)
+    if worker.announced:
+        seq, at = registry.stamp()
+        about = worker.session, worker.id, worker.title, rows.owner(worker), worker.meta
+        changes.events.append(BornEvent(seq, at, *about))
+
+
+def wait_for(worker: Worker, reason: WaitReason) -> None:
+    """Change only what a waiting worker waits for. That is worked out again after a restart."""
+    assert isinstance(worker.state, Waiting)
+    worker.state = Waiting(reason, worker.state.since)
+
+
+def start(registry: Registry, worker: Worker, lender: Worker | None) -> None:
+    worker.lender = lender.id if lender else None
+    if worker.kind == "process":
+        worker.processes = Processes(worker.id)
+        registry.changes.starts.append(worker)
     else:
-        registry.stirred.append(node)
+        registry.to_advance.append(worker)
+    _enter(registry, worker, _RUNNING)
+    if worker.kind != "retry" and not (worker.processes and worker.plan.resources is not None):
+        _start_time_limit(registry, worker)
 
 
-def end_body(registry: Registry, node: Node, ending: Outcome) -> None:
-    """The first ending stands."""
-    if node.ending is None:
-        node.ending = ending
-        registry.changed(node)
-        registry.stirred.append(node)
+def _start_time_limit(registry: Registry, worker: Worker) -> None:
+    if worker.schedule.time_limit is not None:
+        limit = registry.now.steady + worker.schedule.time_limit
+        if worker.deadline is None or limit < worker.deadline:
+            worker.deadline = limit
+            registry.set_timer(worker)
+            registry.changed(worker)
 
 
-def end_processes(registry: Registry, node: Node, left: list[Process] | None, stuck: bool) -> None:
-    """The body's processes are gone, but for those in `left`."""
-    if (node.busy, node.left, node.stuck) != (False, left, stuck):
-        node.busy, node.queued, node.left, node.stuck = False, False, left, stuck
-        registry.changed(node)
-        registry.stirred.append(node)
-        if node.outcome:
-            registry.notify(node)
+def give_keeper(registry: Registry, worker: Worker, keeper: str) -> None:
+    assert worker.processes
+    worker.processes.keeper = keeper
+    registry.by_keeper[keeper] = worker
 
 
-def restart_body(registry: Registry, node: Node) -> None:
+def start_again(registry: Registry, worker: Worker) -> None:
     """Its keeper is known never to have started the command, so another one may."""
-    node.keeper = None
-    registry.changed(node)
-    if node.verdict:
-        end_body(registry, node, node.verdict)
-        end_processes(registry, node, None, False)
+    if worker.stop:
+        end_body(registry, worker, worker.stop.reason)
+        end_processes(registry, worker)
     else:
-        registry.changes.starts.append(node)
+        _set_processes(registry, worker, Processes(worker.id))
+        registry.changes.starts.append(worker)
 
 
-def stop(registry: Registry, node: Node, verdict: Outcome, gentle: bool = False) -> None:
-    """Stop a node and all under it, at once (I5).
-
-    The first cause wins (I6): a body that has already failed keeps its failure, and only a gentle
-    verdict gives way to a later one.
-    """
-    first = node.verdict is None
-    if node.outcome is None and (first or node.gentle) and not is_failure(node.ending):
-        node.verdict, node.gentle = verdict, gentle
-        node.abandoned |= isinstance(verdict, Stopped | Panic)
-        if node.keeper is None:
-            node.busy = False
-            end_body(registry, node, verdict)
-        if first:
-            stop_children(registry, node)
-        registry.changed(node)
-        registry.stirred.append(node)
-    if (node.busy or node.left is not None) and not node.signalled:
-        node.signalled = True
-        registry.changes.stops.append(node)
-        registry.changed(node)
+def wait_for_cluster(registry: Registry, worker: Worker) -> None:
+    if worker.state == _RUNNING:
+        _enter(registry, worker, Waiting("cluster", registry.now.steady))
 
 
-def stop_children(registry: Registry, owner: Node) -> None:
-    by_host = owner.verdict if isinstance(owner.verdict, Stopped | Panic) else None
-    succeeds = owner.verdict is None and not is_failure(owner.ending)
-    for child in list(registry.children_of(owner)):
+def place_on_node(registry: Registry, worker: Worker, host: str) -> None:
+    worker.host = host
+    if isinstance(worker.state, Waiting):
+        _enter(registry, worker, _RUNNING)
+    _start_time_limit(registry, worker)
+
+
+def become_ready(registry: Registry, service: Worker) -> None:
+    if service.state != _RUNNING or service.ready:
+        return
+    service.ready = True
+    registry.changed(service)
+    if service.announced:
+        about = service.session, service.id, service.title, service.meta
+        registry.changes.events.append(ReadyEvent(*registry.stamp(), *about))
+    for dependent in registry.dependents.get(service.id, {}).values():
+        registry.advance_soon(dependent)
+    if service.is_attempt and (owner := registry.owner_of(service)):
+        become_ready(registry, owner)
+
+
+def wait_to_retry(registry: Registry, worker: Worker, pause: float) -> None:
+    now = registry.now.steady
+    worker.ready = False
+    _enter(registry, worker, Waiting("retry", now, now + pause))
+    registry.set_timer(worker)
+
+
+# The end of the body.
+
+
+def end_body(registry: Registry, worker: Worker, ending: Outcome) -> None:
+    """The first ending stands. A fan or a retry has done its own joining by now."""
+    if worker.body_is_over:
+        return
+    has_children = worker.id in registry.families and worker.kind in ("process", "gather")
+    if has_children and worker.stop is None and isinstance(ending, Ok):
+        _enter(registry, worker, _JOINING)
+        registry.to_advance.append(worker)
+    else:
+        halt(registry, worker, ending, worker.stop)
+
+
+def halt(registry: Registry, worker: Worker, ending: Outcome, stop: Stop | None = None) -> None:
+    _enter(registry, worker, Halting(ending, stop))
+    worker.ready = False
+    stop_children(registry, worker)
+    registry.to_advance.append(worker)
+
+
+def end_processes(
+    registry: Registry, worker: Worker, left: list[Process] | None = None, stuck: bool = False
+) -> None:
+    """The body's processes are gone, but for those in `left`."""
+    old = worker.processes
+    if old and (left is None or (old.left, old.stuck) != (left, stuck)):
+        new = None if left is None else structs.replace(old, left=left, stuck=stuck)
+        _set_processes(registry, worker, new)
+        registry.to_advance.append(worker)
+        if worker.outcome:
+            registry.notify(worker)
+
+
+def hand_over_processes(registry: Registry, attempt: Worker, owner: Worker) -> None:
+    processes = attempt.processes
+    _set_processes(registry, attempt, None)
+    _set_processes(registry, owner, processes)
+
+
+def _set_processes(registry: Registry, worker: Worker, processes: Processes | None) -> None:
+    if worker.processes and worker.processes.keeper:
+        del registry.by_keeper[worker.processes.keeper]
+    worker.processes = processes
+    registry.index(worker)
+    registry.changed(worker)
+
+
+def settle(registry: Registry, worker: Worker) -> Outcome:
+    """Record the outcome. `advance` then tells those who wait for it."""
+    assert isinstance(worker.state, Halting)
+    ending, stop, now = worker.state.ending, worker.state.stop, registry.now
+    outcome = stop.reason if stop else ending
+    if stop and stop.cooperative and isinstance(ending, Ok):
+        outcome = Ok(partial=True)
+    worker.plan, worker.tether, worker.deadline = NO_PLAN, None, None
+    _enter(
+        registry, worker, Settled(outcome, round_seconds(now.steady - worker.born), now.wall, stop)
+    )
+    registry.changes.settled.append(worker)
+    registry.pending_stops.pop(worker.id, None)
+    if family := registry.families.pop(worker.id, None):
+        for child in family.listed.values():
+            registry.advance_soon(child)  # its retention starts
+    return outcome
+
+
+# Stopping.
+
+
+def stop(registry: Registry, worker: Worker, reason: Outcome, cooperative: bool = False) -> None:
+    """Stop a worker and all under it (I5)."""
+    state, earlier, new = worker.state, worker.stop, Stop(reason, cooperative)
+    has_failed = isinstance(state, Halting) and is_failure(state.ending)
+    if not (isinstance(state, Settled) or has_failed or (earlier and not earlier.cooperative)):
+        worker.abandoned |= isinstance(reason, Stopped | Panic)
+        if worker.processes and worker.processes.keeper is None:
+            _set_processes(registry, worker, None)
+        if isinstance(state, Joining | Halting):
+            halt(registry, worker, state.ending if isinstance(state, Halting) else OK, new)
+        elif worker.processes or (worker.kind == "retry" and isinstance(state, Running)):
+            _enter(registry, worker, Running(new))
+            worker.ready = False
+            if earlier is None:
+                stop_children(registry, worker)
+        else:
+            halt(registry, worker, reason, new)
+    if worker.processes and not worker.processes.signalled:
+        worker.processes.signalled = True
+        registry.changes.stops.append(worker)
+        registry.changed(worker)
+
+
+def stop_one_of_many(registry: Registry, worker: Worker, reason: Outcome) -> None:
+    """A worker that has not started does no harm meanwhile, so it can settle in a later commit."""
+    if worker.id in registry.queued and registry.is_batch_full:
+        registry.pending_stops.setdefault(worker.id, reason)
+        registry.queue.remove(worker)
+        registry.backlog[worker] = None
+    else:
+        stop(registry, worker, reason)
+
+
+def stops_last(worker: Worker, reason: Outcome | None) -> bool:
+    """A service outlives its siblings, which may need it as they clean up."""
+    is_urgent = isinstance(reason, Panic) or reason == Stopped("engine_stopped")
+    return worker.is_service and not worker.is_attempt and worker.has_started and not is_urgent
+
+
+def stop_children(registry: Registry, owner: Worker, services: bool = False) -> None:
+    if (family := registry.families.get(owner.id)) is None:
+        return
+    state, cause = owner.state, owner.stop
+    inherited = cause.reason if cause and isinstance(cause.reason, Stopped | Panic) else None
+    succeeds = isinstance(state, Halting) and cause is None and isinstance(state.ending, Ok)
+    for child in list(family.undead.values()):
         if owner.abandoned or (child.is_open_gather and succeeds):
             child.abandoned = True
-            registry.changed(child)
-        stop(registry, child, by_host or cancellation(child))
+        if child.is_attempt and cause and cause.cooperative:
+            stop(registry, child, cancellation(child), cooperative=True)
+        elif services or not stops_last(child, inherited):
+            stop_one_of_many(registry, child, inherited or cancellation(child))
 
 
-def claim(registry: Registry, node: Node) -> None:
-    node.claimed = node.observed = True
-    if node.purge is not None:  # its session has closed, and the hour for reading starts now
-        node.purge = registry.now.steady + registry.limits.claimed_retention
-    registry.changed(node)
-    registry.notify(node)
+def cancel(registry: Registry, worker: Worker, keep: bool = False, by: str | None = None) -> None:
+    """It claims the worker too, unless with `keep`, or `by` somebody outside the session."""
+    stop(registry, worker, cancellation(worker, by), cooperative=keep)
+    if not (keep or by or worker.claim):
+        claims.name_to_owner(registry, worker)
+        claims.claim(registry, worker, "cancelled")
 
 
-def observe(registry: Registry, node: Node) -> None:
-    if not node.observed:
-        node.observed = True
-        registry.changed(node)
-
-
-def cancel(registry: Registry, node: Node, keep: bool = False) -> None:
-    stop(registry, node, cancellation(node), gentle=keep)
-    if not keep and not node.claimed:
-        node.cancelled = True
-        if node.outcome:
-            name_to_owner(registry, node)
-        claim(registry, node)
-
-
-def abandon(registry: Registry, gather: Node) -> None:
+def abandon(registry: Registry, worker: Worker) -> None:
     """Its tether has ended. If it has already failed, that is left for someone to find."""
-    gather.abandoned = True
-    registry.changed(gather)
-    if not is_failure(gather.ending):
-        cancel(registry, gather)
+    worker.abandoned, worker.tether = True, None
+    registry.changed(worker)
+    if not (isinstance(worker.state, Halting) and is_failure(worker.state.ending)):
+        cancel(registry, worker)
 
 
-def discard(registry: Registry, node: Node) -> None:
-    if not node.discarded:
-        node.discarded = node.observed = True
-        start_retention(registry, node)
-        registry.changed(node)
-        registry.notify(node)
-
-
-def join(registry: Registry, owner: Node, child: Node) -> None:
-    """The owner claims a settled child, whose bytes follow its own."""
-    child.joined = True
-    if owner.fan and owner.culprit is None and child.failed_unobserved:
-        owner.culprit = child.id  # if the owner is cut short, its outcome will not tell of this
-    if child.usage:
-        own = owner.usage or Usage(0, 0)
-        cpu = round_seconds(own.cpu + child.usage.cpu)
-        owner.usage = Usage(cpu, max(own.max_rss, child.usage.max_rss))
-    registry.host.join(owner, child)
-    registry.changed(owner)
-    name_to_owner(registry, child)
-    claim(registry, child)
-
-
-def name_to_owner(registry: Registry, child: Node) -> None:
-    if not child.named and child.outcome and (owner := registry.owner_of(child)):
-        child.named = owner.names = True
-        registry.changes.nodes[owner.id] = owner
-        ending = Child(child.id, child.title, child.outcome, child.index)
-        registry.changes.children.append((owner.id, ending))
-
-
-def settle(registry: Registry, node: Node, ending: Outcome) -> Outcome:
-    """Record the outcome, and let the earliest waiter claim it (I1)."""
-    if node.gentle and isinstance(ending, Ok):
-        node.outcome = Ok(ending.value, partial=True)
-    else:
-        node.outcome = node.verdict or ending
-    node.elapsed = round_seconds(registry.now.steady - node.born)
-    node.settled = registry.now.wall
-    node.plan = node.tether = None
-    if isinstance(ending, Ok):
-        node.ending = Ok()  # the value is in the outcome, and need not be stored twice
-    if node.fan:
-        registry.changes.bodies[node.id] = None
-    if family := registry.families.pop(node.id, None):
-        for child in family.children.values():
-            start_retention(registry, child)
-    if node.cancelled:
-        name_to_owner(registry, node)
-    registry.changes.settled.append(node)
-    registry.changed(node)
-    registry.notify(node)
-    start_retention(registry, node)
-    return node.outcome
-
-
-def announce_done(registry: Registry, node: Node, outcome: Outcome) -> None:
-    registry.announce(
-        DoneEvent(
-            registry.last_seq + 1,
-            node.session,
-            node.id,
-            node.title,
-            rows.owner(node),
-            node.elapsed,
-            rows.without_value(outcome),
-            not node.observed,
-            rows.notice(node, outcome),
-            registry.host.tail(node) if is_failure(outcome) else "",
-            node.meta,
-        )
-    )
-
-
-def start_retention(registry: Registry, node: Node) -> None:
-    """An unclaimed result expires in time, but not while its owner will still join it."""
-    if node.claimed or node.outcome is None or node.expires is not None:
-        return
-    owner, roll = registry.owner_of(node), registry.roll_of(node)
-    if roll and (owner is None or (node.discarded and not owner.fan)):
-        node.expires = node.born + node.elapsed + roll.session.policy.retention
-        registry.changed(node)
-        registry.schedule(node)
-
-
-def expire(registry: Registry, node: Node, outcome: Outcome) -> None:
-    node.expired, node.outcome = True, rows.without_value(outcome)
-    wipe(registry, node)
-    if node.announced:
-        seq = registry.last_seq + 1
-        registry.announce(ReapedEvent(seq, node.session, node.id, node.title, node.outcome))
-    registry.notify(node)
-
-
-def wipe(registry: Registry, node: Node) -> None:
-    node.wiped = True
-    registry.changes.wipes.append(node)
-    registry.changed(node)
+def resize(registry: Registry, worker: Worker, rows: int, cols: int) -> None:
+    if worker.plan.pty:
+        worker.plan = structs.replace(worker.plan, pty=(rows, cols))
+        registry.changed(worker)

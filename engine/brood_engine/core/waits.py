@@ -9,33 +9,31 @@ from typing import Generic, TypeVar
 
 from msgspec import structs
 
-from brood_engine.core import sessions, transitions
-from brood_engine.core.model import Node, Receipt
-from brood_engine.core.registry import Registry, Roll
+from brood_engine.core import claims, sessions, transitions
+from brood_engine.core.model import IdempotencyRecord
+from brood_engine.core.registry import OpenSession, Registry
+from brood_engine.core.worker import Worker
 from brood_protocol.data import Ok, SessionReport
 from brood_protocol.errors import Claimed, Expired, Refusal
 
 T = TypeVar("T")
 
 
-def unclaimable(node: Node) -> Refusal | None:
-    if node.claimed and node.kind == "gather":
-        return Claimed(f"gather {node.id} was already closed or halted")
-    if node.claimed:
-        return Claimed("this worker's result was already claimed", id=node.id)
-    if node.expired or node.wiped:
-        return Expired(
-            f"the result of worker {node.id} expired unclaimed; "
-            "await sooner, or raise policy.retention with session.open"
-        )
+def unclaimable(worker: Worker) -> Refusal | None:
+    if worker.claim and worker.kind == "gather":
+        return Claimed(f"gather {worker.id} was already closed or halted")
+    if worker.claim:
+        return Claimed("this worker's result was already claimed", id=worker.id)
+    if worker.expired or worker.output_deleted:
+        return Expired(f"the result of worker {worker.id} expired unclaimed", "raise_retention")
     return None
 
 
 class Wait(Generic[T]):
     """`begin` it, and `answer` is called once, unless it is withdrawn first."""
 
-    def __init__(self, registry: Registry, nodes: list[Node]) -> None:
-        self.registry, self.nodes = registry, nodes
+    def __init__(self, registry: Registry, workers: list[Worker]) -> None:
+        self.registry, self.workers = registry, workers
         self.answer: Callable[[T | Refusal], None] | None = None
 
     def prepare(self) -> None:
@@ -43,17 +41,17 @@ class Wait(Generic[T]):
 
     def begin(self, answer: Callable[[T | Refusal], None]) -> None:
         self.answer = answer
-        for node in self.nodes:
-            self.registry.waiters.setdefault(node.id, {})[self] = None
+        for worker in self.workers:
+            self.registry.waiters.setdefault(worker.id, {})[self] = None
         self.check_all()
 
     def withdraw(self) -> None:
         self.answer = None
-        for node in self.nodes:
-            if (waiters := self.registry.waiters.get(node.id)) is not None:
+        for worker in self.workers:
+            if (waiters := self.registry.waiters.get(worker.id)) is not None:
                 waiters.pop(self, None)
                 if not waiters:
-                    del self.registry.waiters[node.id]
+                    del self.registry.waiters[worker.id]
 
     def finish(self, value: T | Refusal) -> None:
         answer = self.answer
@@ -64,127 +62,157 @@ class Wait(Generic[T]):
     def check_all(self) -> None:
         raise NotImplementedError
 
-    def check(self, node: Node) -> None:
+    def check(self, worker: Worker) -> None:
         self.check_all()
 
-    def _record(self, receipt: Receipt | None, nodes: list[Node], lasting: bool) -> None:
-        """A key that has borne or claimed a worker is kept as long as the worker is."""
-        if receipt:
-            lasting = lasting or any(receipt.key in node.keys for node in nodes)
-            taken = structs.replace(receipt, ids=tuple(node.id for node in nodes), taken=True)
-            self.registry.record(taken, nodes[0] if nodes and lasting else None)
+    def _record(
+        self, record: IdempotencyRecord | None, workers: list[Worker], lasting: bool
+    ) -> None:
+        """A key that has started or claimed a worker is kept as long as the worker is."""
+        if record:
+            lasting = lasting or any(record.key in worker.keys for worker in workers)
+            taken = structs.replace(record, ids=tuple(worker.id for worker in workers), taken=True)
+            self.registry.record(taken, workers[0] if workers and lasting else None)
 
 
-class Await(Wait[list[Node]]):
-    """For all of its nodes, which it claims in one step, or with `keep` only observes."""
+class Await(Wait[list[Worker]]):
+    """For all of its workers, which it claims in one step, or with `keep` only observes."""
 
     def __init__(
-        self, registry: Registry, nodes: list[Node], keep: bool, receipt: Receipt | None
+        self,
+        registry: Registry,
+        workers: list[Worker],
+        keep: bool,
+        record: IdempotencyRecord | None,
     ) -> None:
-        super().__init__(registry, nodes)
-        self._keep, self._receipt = keep, receipt
-        self._pending = {node.id for node in nodes if node.outcome is None}
+        super().__init__(registry, workers)
+        self._keep, self._key = keep, record
+        self._pending = {worker.id for worker in workers if worker.outcome is None}
 
     def check_all(self) -> None:
-        self._decide(self.nodes)
+        self._decide(self.workers)
 
-    def check(self, node: Node) -> None:
-        if node.outcome:
-            self._pending.discard(node.id)
-        self._decide((node,))
+    def check(self, worker: Worker) -> None:
+        if worker.outcome:
+            self._pending.discard(worker.id)
+        self._decide((worker,))
 
-    def _decide(self, changed: Iterable[Node]) -> None:
-        for node in changed:
-            if refusal := unclaimable(node):
+    def _decide(self, changed: Iterable[Worker]) -> None:
+        for worker in changed:
+            if refusal := unclaimable(worker):
                 self.finish(refusal)
                 return
         if not self._pending:
-            self.finish(self.nodes)
-            self._record(self._receipt, self.nodes, lasting=not self._keep)
-            for node in self.nodes:
-                (transitions.observe if self._keep else transitions.claim)(self.registry, node)
+            self.finish(self.workers)
+            self._record(self._key, self.workers, lasting=not self._keep)
+            for worker in self.workers:
+                (claims.observe if self._keep else claims.claim)(self.registry, worker)
 
 
 class FirstSettled(Wait[int]):
-    """For the first unclaimed node to settle. A tie goes to the earlier in the list."""
+    """For the first unclaimed worker to settle. A tie goes to the earlier in the list."""
 
     def check_all(self) -> None:
-        runners = [i for i, node in enumerate(self.nodes) if not unclaimable(node)]
+        runners = [i for i, worker in enumerate(self.workers) if not unclaimable(worker)]
         if not runners:
-            self.finish(unclaimable(self.nodes[0]) or 0)
-        elif (first := next((i for i in runners if self.nodes[i].outcome), None)) is not None:
+            self.finish(unclaimable(self.workers[0]) or 0)
+        elif (first := next((i for i in runners if self.workers[i].outcome), None)) is not None:
             self.finish(first)
 
 
-class Race(Wait[list[Node]]):
+class Race(Wait[list[Worker]]):
     """Claims the first to settle and cancels the rest. It answers with the winner first."""
 
-    def __init__(self, registry: Registry, nodes: list[Node], receipt: Receipt | None) -> None:
-        super().__init__(registry, nodes)
-        self._receipt = receipt
+    def __init__(
+        self, registry: Registry, workers: list[Worker], record: IdempotencyRecord | None
+    ) -> None:
+        super().__init__(registry, workers)
+        self._key = record
 
     def check_all(self) -> None:
         runners = self._runners()
         if not runners:
             self.finish(Claimed("every one of these workers' results was already claimed"))
-        elif winner := next((node for node in runners if node.outcome), None):
+        elif winner := next((worker for worker in runners if worker.outcome), None):
             self._award(winner, runners)
 
     def time_out(self) -> None:
         """Its deadline has passed: all lose, and the first stands for them."""
         if self.answer:
             runners = self._runners()
-            for node in runners:
-                transitions.stop(self.registry, node, transitions.timing_out(node))
+            for worker in runners:
+                transitions.stop(self.registry, worker, transitions.timing_out(worker))
             self._award(runners[0], runners)
 
-    def _runners(self) -> list[Node]:
-        return list({node.id: node for node in self.nodes if not unclaimable(node)}.values())
+    def _runners(self) -> list[Worker]:
+        return list(
+            {worker.id: worker for worker in self.workers if not unclaimable(worker)}.values()
+        )
 
-    def _award(self, winner: Node, runners: list[Node]) -> None:
-        losers = [node for node in runners if node is not winner]
+    def _award(self, winner: Worker, runners: list[Worker]) -> None:
+        losers = [worker for worker in runners if worker is not winner]
         self.finish([winner, *losers])
-        self._record(self._receipt, [winner, *losers], lasting=True)
-        transitions.claim(self.registry, winner)
-        for node in losers:
-            transitions.cancel(self.registry, node)
+        self._record(self._key, [winner, *losers], lasting=True)
+        claims.claim(self.registry, winner)
+        for worker in losers:
+            transitions.cancel(self.registry, worker)
 
 
 class Death(Wait[None]):
-    """Until all of its nodes have settled and, if they were stopped, nothing of them is alive."""
+    """Until all of its workers have settled and, if they were stopped, nothing of them is alive."""
 
     def check_all(self) -> None:
-        if all(n.dead if n.signalled else n.outcome for n in reversed(self.nodes)):
+        if all(map(_is_over, reversed(self.workers))):
+            self.finish(None)
+
+
+def _is_over(worker: Worker) -> bool:
+    is_signalled = worker.processes is not None and worker.processes.signalled
+    return worker.is_dead if is_signalled else worker.outcome is not None
+
+
+class Settlement(Wait[None]):
+    """Until all of its workers have settled. It neither claims nor observes them."""
+
+    def check_all(self) -> None:
+        if all(worker.outcome for worker in reversed(self.workers)):
             self.finish(None)
 
 
 class CloseGather(Await):
     """Ends a gather's body, and claims the gather once it has joined its children."""
 
-    def __init__(self, registry: Registry, gather: Node, receipt: Receipt | None) -> None:
-        super().__init__(registry, [gather], False, receipt)
+    def __init__(
+        self, registry: Registry, gather: Worker, record: IdempotencyRecord | None
+    ) -> None:
+        super().__init__(registry, [gather], False, record)
 
     def prepare(self) -> None:
-        transitions.end_body(self.registry, self.nodes[0], Ok())
+        transitions.end_body(self.registry, self.workers[0], Ok())
 
 
 class CloseSession(Wait[SessionReport]):
     """Closes a session, and waits for its report."""
 
-    def __init__(self, registry: Registry, roll: Roll, patiently: bool) -> None:
+    def __init__(
+        self, registry: Registry, session: OpenSession, wait: bool, record: IdempotencyRecord | None
+    ) -> None:
         super().__init__(registry, [])
-        self._roll, self._patiently = roll, patiently
+        self._session, self._wait, self._key = session, wait, record
 
     def prepare(self) -> None:
-        sessions.begin_close(self.registry, self._roll, wait=self._patiently)
+        if self._key:  # the report is recorded under it, even if the caller has gone by then
+            self._session.session.closers.append(self._key)
+            self.registry.record(self._key)
+        sessions.begin_close(self.registry, self._session, self._wait)
 
     def check_all(self) -> None:
-        self._roll.closers.append(self)
+        self._session.closers.append(self)
 
     def withdraw(self) -> None:
         super().withdraw()
-        if self in self._roll.closers:
-            self._roll.closers.remove(self)
+        if self in self._session.closers:
+            self._session.closers.remove(self)
 
     def closed(self, report: SessionReport) -> None:
         self.finish(report)

@@ -1,105 +1,40 @@
-"""The journal's file: its schema, and opening it without harming one that we cannot read."""
+"""The journal's tables. `records` gives the JSON in them."""
 
-import contextlib
-import os
-import sqlite3
-from pathlib import Path
+VERSION = 2
+APPLICATION = int.from_bytes(b"BROD")
 
-from brood_engine.settings import CannotServe
+# A commit costs a write for each page that it touches. So the tables that every worker passes
+# through have no index, and `retained` and `history`, which do, are written in batches.
+TABLES = {
+    "meta": "(name TEXT PRIMARY KEY, value) WITHOUT ROWID",
+    # `expired` is the last seq that was deleted.
+    "sessions": "(name TEXT PRIMARY KEY, closed REAL, expired INTEGER NOT NULL DEFAULT 0, record)",
+    "pools": "(name TEXT PRIMARY KEY, jobs INTEGER NOT NULL) WITHOUT ROWID",
+    # The workers that are in memory, unless they are in `past` too.
+    "held": "(id INTEGER PRIMARY KEY, record)",
+    "past": "(id INTEGER PRIMARY KEY, record)",
+    # Of each par and first_of that has not settled.
+    "bodies": "(owner INTEGER, first INTEGER, record, PRIMARY KEY (owner, first))",
+    # `value` is the layout of the child's value. `shared`: its files are deleted with the owner's.
+    "children": "(owner INTEGER, id INTEGER, record, value, shared INTEGER, "
+    "PRIMARY KEY (owner, id)) WITHOUT ROWID",
+    # The bytes are in `data`, or else where `source` says.
+    "parts": "(owner INTEGER, stream TEXT, start INTEGER, data, source, "
+    "PRIMARY KEY (owner, stream, start)) WITHOUT ROWID",
+    "events": "(session TEXT, seq INTEGER, at REAL, record, "
+    "PRIMARY KEY (session, seq)) WITHOUT ROWID",
+    "keys": "(scope TEXT, key TEXT, purge REAL, record, PRIMARY KEY (scope, key)) WITHOUT ROWID",
+    # The past workers whose output and keys are still kept.
+    "retained": "(id INTEGER PRIMARY KEY, session INTEGER, due REAL, failed INTEGER, disk INTEGER)",
+    "history": "(term, id INTEGER, settled REAL, PRIMARY KEY (term, id)) WITHOUT ROWID",
+    "history_blocks": "(block INTEGER PRIMARY KEY, earliest REAL, latest REAL)",
+}
 
-NAME = "journal.db"
-VERSION = 1
-
-_APPLICATION = int.from_bytes(b"BROD")
-_LARGEST_CHECKED = 64 << 20  # a larger file would hold up the start; its damage shows on reading
-
-# Records are the JSON of `core.model`. A commit costs a write for each page it touches, so the
-# tables that every worker passes through have no index that every worker would change.
-_SCHEMA = f"""
-PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {VERSION};
-BEGIN;
-CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
-CREATE TABLE sessions (
-    name TEXT PRIMARY KEY,
-    closed REAL,
-    expired INTEGER NOT NULL DEFAULT 0,  -- the last seq that was deleted
-    record BLOB NOT NULL
-);
-CREATE TABLE held (id INTEGER PRIMARY KEY, record BLOB NOT NULL);  -- in memory, unless in past
-CREATE TABLE past (
-    id INTEGER PRIMARY KEY,
-    serial INTEGER NOT NULL,
-    born REAL NOT NULL,
-    purge REAL NOT NULL,
-    disk INTEGER NOT NULL,
-    record BLOB NOT NULL
-);
-CREATE INDEX past_on_disk ON past (purge, disk) WHERE disk > 0;
-CREATE TABLE bodies (id INTEGER PRIMARY KEY, record BLOB NOT NULL);  -- of a par that runs
-CREATE TABLE children (
-    owner INTEGER, id INTEGER, record BLOB NOT NULL, PRIMARY KEY (owner, id)
-) WITHOUT ROWID;
-CREATE TABLE events (
-    session TEXT, seq INTEGER, at REAL NOT NULL, record BLOB NOT NULL, PRIMARY KEY (session, seq)
-) WITHOUT ROWID;
-CREATE TABLE receipts (
-    scope TEXT, key TEXT, purge REAL, record BLOB NOT NULL, PRIMARY KEY (scope, key)
-) WITHOUT ROWID;
-CREATE INDEX receipts_by_purge ON receipts (purge) WHERE purge IS NOT NULL;
-COMMIT;
-PRAGMA journal_mode = WAL;
-"""
-
-
-def damaged(path: str, detail: object) -> CannotServe:
-    return CannotServe(
-        f"the journal {path} is damaged ({detail}), and has been left as it is; "
-        "restore it from a backup, or move its whole folder aside to start afresh"
-    )
-
-
-def connect(path: str) -> sqlite3.Connection:
-    try:
-        if not os.path.exists(path):
-            _create(path)
-        _inspect(path)
-        connection = sqlite3.connect(path, isolation_level=None, timeout=1.0)
-        connection.execute("PRAGMA synchronous = NORMAL")
-        connection.execute("PRAGMA journal_size_limit = 16777216")
-    except sqlite3.OperationalError as error:
-        raise CannotServe(f"cannot open the journal {path} ({error}); is the disk full?") from None
-    except sqlite3.DatabaseError as error:
-        raise damaged(path, error) from None
-    return connection
-
-
-def _create(path: str) -> None:
-    """Whole or not at all, so that an empty or foreign file can only mean damage."""
-    if os.path.exists(path + "-wal") and os.path.getsize(path + "-wal"):
-        raise damaged(path, "it is missing, though its write-ahead log is there")
-    draft = path + ".draft"
-    os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
-    with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as connection:
-        connection.execute("PRAGMA journal_mode = OFF")
-        connection.executescript(_SCHEMA)
-    os.rename(draft, path)
-
-
-def _inspect(path: str) -> None:
-    with open(path, "rb") as file:  # SQLite would delete the log of a file that it finds empty
-        if file.read(16) != b"SQLite format 3\0":
-            raise damaged(path, "it is not an SQLite file")
-    with contextlib.closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as reader:
-        (version,) = reader.execute("PRAGMA user_version").fetchone()
-        if version > VERSION:
-            raise CannotServe(
-                f"the journal {path} has format {version}, from a newer Brood, and this one reads "
-                f"{VERSION}; it has been left as it is: upgrade, or set another BROOD_HOME"
-            )
-        if reader.execute("PRAGMA application_id").fetchone() != (_APPLICATION,):
-            raise damaged(path, "it is not Brood's")
-        if os.path.getsize(path) <= _LARGEST_CHECKED:
-            (verdict,) = reader.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise damaged(path, verdict.splitlines()[-1])
+STATEMENTS = (
+    *(f"CREATE TABLE {name} {columns}" for name, columns in TABLES.items()),
+    "CREATE INDEX keys_by_purge ON keys (purge) WHERE purge IS NOT NULL",
+    "CREATE INDEX retained_by_due ON retained (due)",
+    "CREATE INDEX retained_on_disk ON retained (failed, due, disk) WHERE disk > 0",
+    f"PRAGMA application_id = {APPLICATION}",
+    f"PRAGMA user_version = {VERSION}",
+)

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import socket
+import string
+import urllib.parse
 from collections.abc import Callable
 
 from brood_engine.keepers.launch import Launch, worker_spec
@@ -16,6 +19,7 @@ from brood_keeper.platform import ports
 
 _SUFFIXES = (contract.UNBORN, contract.LISTENING, contract.ENDED, contract.DRAFT)
 _STOP_WAIT = 2.0
+_HTTP_WAIT, _DRAIN_WAIT = 5.0, 0.1
 _INBOX = memoryview(bytearray(65536))
 
 
@@ -76,10 +80,24 @@ class KeeperConnection(Link):
             self.pid = message[2]
         super().receive(message)
 
-    async def listens(self, port: int) -> bool:
+    async def listeners(self) -> list[tuple[str, int]]:
         if self._socket is None or self.pid is None:
-            return False
-        return await asyncio.to_thread(ports.listens, self.pid, port)
+            return []
+        return await asyncio.to_thread(ports.listeners, self.pid)
+
+    async def answers_http(self, address: str, port: int, path: str) -> bool:
+        target = urllib.parse.quote(path, safe=string.punctuation)
+        request = f"GET {target} HTTP/1.1\r\nHost: localhost:{port}\r\nConnection: close\r\n\r\n"
+        with contextlib.suppress(OSError, ValueError):  # a timeout, and a line without end
+            async with asyncio.timeout(_HTTP_WAIT):
+                reader, writer = await asyncio.open_connection(address, port)
+                with contextlib.closing(writer):
+                    writer.write(request.encode())
+                    is_good = re.match(rb"HTTP/\S+ [23]", await reader.readline()) is not None
+                    with contextlib.suppress(OSError):  # hanging up early would disturb its log
+                        await asyncio.wait_for(_drain(reader), _DRAIN_WAIT)
+                    return is_good
+        return False
 
     def disconnect(self) -> None:
         self._cancel_stop_timer()
@@ -156,3 +174,8 @@ class KeeperConnection(Link):
     def _write_more(self) -> None:
         if self._write() and self._socket:
             self._loop.remove_writer(self._socket.fileno())
+
+
+async def _drain(reader: asyncio.StreamReader) -> None:
+    while await reader.read(65536):
+        pass

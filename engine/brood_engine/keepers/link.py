@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from brood_engine.core.model import NO_OUTPUT, Stored
+from brood_engine.core.streams import NO_OUTPUT, Stored
 from brood_engine.keepers.launch import Launch
 from brood_keeper.contract import Message
 from brood_protocol.data import Stream
@@ -60,8 +60,6 @@ class Link(ABC):
     def __init__(self, name: str, fresh: bool) -> None:
         self.name = name
         self.listener: Callable[[Link], None] = lambda link: None
-        self.worker: int | None = None
-        """Whom the journal has given it to."""
         self.began: int | None = None
         """The last worker that it may have started."""
         self.known = fresh
@@ -83,8 +81,12 @@ class Link(ABC):
         """Never blocks or raises; a failure shows as `lost`."""
 
     @abstractmethod
-    async def listens(self, port: int) -> bool:
-        """Whether a process under this keeper listens on the port."""
+    async def listeners(self) -> list[tuple[str, int]]:
+        """The address and port of each socket on which a process under this keeper listens."""
+
+    @abstractmethod
+    async def answers_http(self, address: str, port: int, path: str) -> bool:
+        """Whether a GET to one of its `listeners` is answered with 2xx or 3xx."""
 
     @abstractmethod
     def _send_start(self, launch: Launch) -> None: ...

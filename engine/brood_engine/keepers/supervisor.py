@@ -4,60 +4,59 @@ Recovery is no special case. The engine pauses, gathers every keeper's latest re
 them by the same code as live ones, in the order in which things happened.
 """
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 from brood_common.text import printable
-from brood_engine.core import ownership, places, transitions
-from brood_engine.core.model import Node, round_seconds
-from brood_engine.core.registry import Changes, Registry
-from brood_engine.keepers import endings
+from brood_engine.core import advance, claims, process_env, transitions
+from brood_engine.core.model import ProcessEnv
+from brood_engine.core.registry import Changes
+from brood_engine.core.worker import Worker
+from brood_engine.keepers import reports
 from brood_engine.keepers.launch import Launch
 from brood_engine.keepers.link import Launcher, Link, Report
 from brood_engine.log import log
-from brood_protocol.data import Panic, Process, Usage
-
-if TYPE_CHECKING:
-    from brood_engine.engine import Engine
+from brood_engine.store import Store
+from brood_protocol.data import STREAMS, Panic
 
 _MOST_TRIES = 3
 _ROUNDING = 1e-5  # so that a deadline that a keeper enforced has passed for the engine too
 
-Step = tuple[float, Callable[[Registry, Node, Report], None], Node, Report]
-
 
 class Supervisor:
-    def __init__(self, engine: Engine, launcher: Launcher) -> None:
-        self._engine, self.launcher = engine, launcher
+    def __init__(self, store: Store, launcher: Launcher, env: ProcessEnv) -> None:
+        self._store, self.launcher, self._env = store, launcher, env
+        self.after_report: list[Callable[[], None]] = []
         self._links: dict[str, Link] = {}
         self._finished: dict[Link, None] = {}
-        self._launches: dict[int, Launch] = {}
-        """Those whose births are being committed."""
+        self._launches: list[tuple[Worker, Link, Launch]] = []
+        """Those whose starts are being committed."""
         self._tries: Counter[int] = Counter()
         self._paused = True
+        store.before_commit.append(self._assign)
+        store.after_commit.append(self._carry_out)
+        store.after_rollback.append(self._pause)
 
-    def link_of(self, node: Node) -> Link | None:
+    def link_of(self, worker: Worker) -> Link | None:
         """None unless a keeper has its processes."""
-        link = self._links.get(node.keeper or "")
-        return link if link and link.worker == node.id and link not in self._finished else None
+        return self._links.get(worker.processes.keeper or "") if worker.processes else None
 
-    async def refresh(self, node: Node, thorough: bool = False, slack: float = 0) -> Report | None:
+    async def refresh(
+        self, worker: Worker, thorough: bool = False, slack: float = 0
+    ) -> Report | None:
         """Bring a running worker's output up to date, or to within `slack` seconds of that.
 
         `thorough`: its lingering processes too.
         """
-        link = self.link_of(node) if node.busy else None
+        link = self.link_of(worker) if worker.has_body_processes else None
         if link and (thorough or not (link.armed or time.monotonic() < link.heard + slack)):
             await link.ask("look")
-        return link.report if link and link.report and link.report.worker == node.id else None
+        return link.report if link and link.report and link.report.worker == worker.id else None
 
-    def arm(self, node: Node) -> None:
-        """Have its next output signalled in `engine.activity`."""
-        if node.busy and (link := self.link_of(node)):
+    def arm(self, worker: Worker) -> None:
+        """Have its next output announced in `store.activity`."""
+        if worker.has_body_processes and (link := self.link_of(worker)):
             link.arm()
 
     async def recover(self, rebooted: bool) -> None:
@@ -66,221 +65,180 @@ class Supervisor:
 
     def stop_all(self) -> None:
         for link in self._links.values():
-            link.send(("stop", self._grace(self._engine.registry.nodes.get(link.worker or 0))))
+            self._stop(link)
 
     def close(self) -> None:
         self._paused = True
         self.launcher.close()
 
-    def pause(self) -> None:
-        """The registry has been rebuilt from the journal. Reports wait in their links."""
-        self._paused = True
-        self._finished.clear()
-        self._match_links()
-
     def resume(self, offset: float) -> None:
         """Apply all that has waited. `offset` is that of the clock on which it was stamped."""
         self._paused = False
-        engine, registry = self._engine, self._engine.registry
-        unkept = self._match_links()
+        registry = self._store.registry
         for link in self._links.values():
-            node = registry.nodes.get(link.worker or 0)
-            if node is None or node.signalled:  # with no row, nothing could ever stop it
-                link.send(("stop", self._grace(node)))
+            worker = registry.by_keeper.get(link.name)
+            # With no worker, nothing else could ever stop it.
+            if worker is None or (worker.processes and worker.processes.signalled):
+                self._stop(link)
+        unkept = [worker for name, worker in registry.by_keeper.items() if name not in self._links]
         self._apply(list(self._links.values()), offset)
-        now = engine.clock.now()
-        for node in registry.changes.starts:
-            if node.keeper is None:  # born of an ending in the past, but it starts only now
-                node.born, node.started = now.steady, now.wall
-        with engine:
-            for node in unkept:
-                self.give_up(node, "its keeper is gone, and left no record")
+        with self._store:
+            for worker in unkept:
+                self.give_up(worker, "its keeper is gone, and left no record")
         if not registry.changes:
             self._release_finished()
 
-    def assign(self, starts: list[Node]) -> None:
-        """Give each new worker a keeper, whose name is committed with the birth."""
-        self._launches.clear()
-        for node in starts:
-            if node.busy and node.keeper is None:
-                launch = self._launches[node.id] = self._launch(node)
-                try:
-                    link = self.launcher.acquire(launch)
-                except OSError as error:
-                    with self._engine:
-                        self._cannot_start(node, error.strerror or str(error))
-                else:
-                    link.worker, node.keeper = node.id, link.name
-                    self._adopt(link)
-
-    def carry_out(self, changes: Changes) -> None:
-        for node in changes.starts:
-            if (link := self.link_of(node)) and link.began != node.id:
-                link.start(self._launches.get(node.id) or self._launch(node))
-        self._launches.clear()
-        for node in changes.stops:
-            if link := self.link_of(node):
-                link.send(("stop", self._grace(node)))
-        self._release_finished()
-
-    def give_up(self, node: Node, reason: str) -> None:
+    def give_up(self, worker: Worker, reason: str) -> None:
         """Nothing more will be heard of its processes. Call it in a transition."""
-        registry = self._engine.registry
-        if node.busy:
-            log.warning("worker %d (%s) is lost: %s", node.id, printable(node.title), reason)
-            self._engine.outputs.salvage(node)
-            transitions.end_body(registry, node, Panic(f"worker {node.id}: {reason}"))
-        transitions.end_processes(registry, node, None, False)
+        registry, segments = self._store.registry, self._store.outputs.segments
+        if worker.has_body_processes:
+            log.warning("worker %d (%s) is lost: %s", worker.id, printable(worker.title), reason)
+            for stream in STREAMS:
+                found = segments.salvage(worker.id, stream, worker.layout(stream).own)
+                claims.set_output(registry, worker, stream, found)
+            transitions.end_body(registry, worker, Panic(f"worker {worker.id}: {reason}"))
+        transitions.end_processes(registry, worker)
 
-    def _launch(self, node: Node) -> Launch:
-        engine, registry, plan = self._engine, self._engine.registry, node.plan
-        assert plan and plan.body is not None
-        session, deadline = registry.rolls[node.session].session, _earliest_deadline(registry, node)
+    def _pause(self, reason: str) -> None:
+        """The registry has been rebuilt from the journal. Reports wait in their links."""
+        self._paused = True
+        self._finished.clear()
+        self._launches.clear()
+
+    def _assign(self, changes: Changes) -> None:
+        """Give each new command a keeper, whose name is committed with the start."""
+        for worker in changes.starts:
+            if worker.processes and worker.processes.keeper is None:
+                try:
+                    link = self.launcher.acquire(launch := self._launch(worker))
+                except Exception as error:
+                    self._cannot_start(worker, error)
+                else:
+                    transitions.give_keeper(self._store.registry, worker, link.name)
+                    self._adopt(link)
+                    self._launches.append((worker, link, launch))
+
+    def _carry_out(self, changes: Changes) -> None:
+        launches, self._launches = self._launches, []
+        for worker, link, launch in launches:
+            try:
+                link.start(launch)
+            except Exception as error:
+                self._cannot_start(worker, error)
+                self._finished[link] = None
+        for worker in changes.stops:
+            if stopped := self.link_of(worker):
+                self._stop(stopped)
+        if not self._store.registry.changes:
+            self._release_finished()
+
+    def _launch(self, worker: Worker) -> Launch:
+        store, registry, plan = self._store, self._store.registry, worker.plan
+        assert plan.body is not None
+        session = registry.by_serial[worker.session_serial].session
+        deadline = None
+        # A worker that a clean-up trap spawns is not bound by the deadline that set off the trap.
+        for above in registry.lineage(worker):
+            if above.stop:
+                break
+            if above.deadline is not None and (deadline is None or above.deadline < deadline):
+                deadline = above.deadline
         return Launch(
-            worker=node.id,
-            session=node.session,
+            worker=worker.id,
+            session=worker.session,
             body=plan.body,
-            env=places.place_of(registry, session, node, engine.env),
+            env=process_env.whole(registry, session, worker, self._env),
             merge=plan.merge,
             stdin=plan.stdin,
             pty=plan.pty,
             memory=plan.memory,
             resources=plan.resources,
             grace=session.policy.grace,
-            deadline=deadline and deadline - engine.clock.offset,
-            stream_limit=engine.limits.max_stream,
-            announce=engine.activity.is_awaited(node.id),
+            deadline=deadline and deadline - store.clock.offset,
+            stream_limit=store.limits.max_stream,
+            report_bytes=min(max(store.limits.max_output // 64, 1 << 20), 16 << 20),
+            announce=worker.is_service or worker.is_attempt or store.activity.is_awaited(worker.id),
         )
+
+    def _stop(self, link: Link) -> None:
+        registry = self._store.registry
+        worker = registry.by_keeper.get(link.name)
+        session = worker and registry.session_of(worker)
+        link.send(("stop", session.session.policy.grace if session else 0.0))
 
     def _adopt(self, link: Link) -> None:
         link.listener = self._heard
         self._links[link.name] = link
 
-    def _match_links(self) -> list[Node]:
-        """Pair links with the nodes that name them; give the nodes whose keeper has vanished."""
-        for link in self._links.values():
-            link.worker = None
-        unkept = []
-        for node in self._engine.registry.nodes.values():
-            if node.keeper in self._links and _has_processes(node):
-                self._links[node.keeper].worker = node.id
-            elif node.keeper and _has_processes(node):
-                unkept.append(node)
-        return unkept
-
     def _heard(self, link: Link) -> None:
         if not self._paused and link.name in self._links:
-            self._apply((link,), self._engine.clock.offset)
-            if not self._engine.registry.changes:
+            self._apply((link,), self._store.clock.offset)
+            if not self._store.registry.changes:
                 self._release_finished()
+            for listener in self.after_report:
+                listener()
 
     def _apply(self, links: Iterable[Link], offset: float) -> None:
-        engine, registry = self._engine, self._engine.registry
-        steps: list[Step] = []
+        store, registry = self._store, self._store.registry
+        steps: list[reports.Step] = []
         for link in links:
-            node, report = registry.nodes.get(link.worker or 0), link.report
-            if node and report and report.worker == node.id:
-                steps += self._steps(node, report)
+            worker, report = registry.by_keeper.get(link.name), link.report
+            if worker and worker.processes and report:
+                if report.worker == worker.processes.started_as:
+                    steps += reports.take_in(store, worker, report)
         steps.sort(key=lambda step: step[0])
-        for when, step, node, report in steps:
-            engine.begin(engine.clock.then(when + offset + _ROUNDING))
-            ownership.pass_time(registry)
-            step(registry, node, report)
-            ownership.advance_all(registry)
+        for when, step in steps:
+            store.begin(store.clock.then(when + offset + _ROUNDING))
+            advance.pass_time(registry)
+            step()
+            advance.advance_all(registry)
         for link in links:
-            self._review(link, registry.nodes.get(link.worker or 0))
+            self._review(link, registry.by_keeper.get(link.name))
 
-    def _steps(self, node: Node, report: Report) -> list[Step]:
-        engine = self._engine
-        if not node.busy:
-            if node.left is not None:
-                with engine as registry:
-                    _note_left(registry, node, report)
-            return []
-        node.pid, node.host, node.queued = report.pid, report.host, report.queued
-        engine.outputs.update(node, report.stdout, report.stderr)
-        engine.activity.send(node.id)
-        steps: list[Step] = []
-        if report.failed is not None and node.ending is None:
-            steps.append((report.failed, _note_failure, node, report))
-        if report.ended is not None:
-            steps.append((report.ended, _note_end, node, report))
-        return steps
-
-    def _review(self, link: Link, node: Node | None) -> None:
+    def _review(self, link: Link, worker: Worker | None) -> None:
         """Deal with a keeper that is lost, or that has nothing more to do."""
-        if node and _has_processes(node) and node.keeper == link.name:
-            if link.known and link.began != node.id:
-                self._start_again(node)
+        if worker and worker.processes:
+            if link.known and link.began != worker.processes.started_as:
+                self._start_again(worker)
             elif link.lost:
-                with self._engine:
-                    self.give_up(node, link.lost)
+                with self._store:
+                    self.give_up(worker, link.lost)
             else:
                 return
         elif not link.lost and (not link.known or (link.report and link.report.alive)):
             return
         self._finished[link] = None
 
-    def _start_again(self, node: Node) -> None:
-        self._tries[node.id] += 1
-        with self._engine as registry:
-            if self._tries[node.id] < _MOST_TRIES:
-                transitions.restart_body(registry, node)
-            else:
-                self._cannot_start(node, "the machine is out of processes or memory")
+    def _start_again(self, worker: Worker) -> None:
+        self._tries[worker.id] += 1
+        if self._tries[worker.id] >= _MOST_TRIES:
+            self._cannot_start(worker, OSError("the machine is out of processes or memory"))
+            return
+        with self._store as registry:
+            transitions.start_again(registry, worker)
 
-    def _cannot_start(self, node: Node, reason: str) -> None:
-        log.warning("no keeper could be started for worker %d: %s", node.id, reason)
-        message = f"no keeper could be started: {reason}; let some workers end first"
-        registry = self._engine.registry
-        transitions.end_body(registry, node, transitions.failure(node, "spawn", 126, message))
-        transitions.end_processes(registry, node, None, False)
+    def _cannot_start(self, worker: Worker, error: Exception) -> None:
+        """Whatever the cause, it fails this worker alone."""
+        if isinstance(error, OSError):
+            reason = error.strerror or error
+            message = f"no keeper could be started: {reason}; let some workers end first"
+            log.warning("no keeper could be started for worker %d: %s", worker.id, reason)
+        else:
+            message = "this is a fault in Brood; the engine's log has the details"
+            log.error("worker %d could not be started", worker.id, exc_info=error)
+        with self._store as registry:
+            transitions.end_body(
+                registry, worker, transitions.failure(worker, "spawn", 126, message)
+            )
+            transitions.end_processes(registry, worker)
 
     def _release_finished(self) -> None:
         for link in self._finished:
             del self._links[link.name]
-            link.worker = None
             link.refuse_questions("its processes have ended")
             self.launcher.release(link)
+            link.report = None  # it can hold a large value
         self._finished.clear()
         if self._tries:
-            nodes = self._engine.registry.nodes
-            self._tries = Counter({k: n for k, n in self._tries.items() if k in nodes})
-
-    def _grace(self, node: Node | None) -> float:
-        roll = self._engine.registry.roll_of(node) if node else None
-        return roll.session.policy.grace if roll else 0.0
-
-
-def _earliest_deadline(registry: Registry, node: Node) -> float | None:
-    """A worker born in a clean-up trap is not bound by the deadline that sprang the trap."""
-    earliest = None
-    above: Node | None = node
-    while above and above.verdict is None:
-        if above.deadline is not None and (earliest is None or above.deadline < earliest):
-            earliest = above.deadline
-        above = registry.owner_of(above)
-    return earliest
-
-
-def _has_processes(node: Node) -> bool:
-    return node.busy or node.left is not None
-
-
-def _note_failure(registry: Registry, node: Node, report: Report) -> None:
-    if verdict := endings.verdict(node, report):
-        transitions.stop(registry, node, verdict)
-    elif report.status:
-        transitions.end_body(registry, node, endings.ending(node, report))
-
-
-def _note_end(registry: Registry, node: Node, report: Report) -> None:
-    node.usage = report.usage and Usage(round_seconds(report.usage[0]), report.usage[1])
-    if node.ending is None:
-        transitions.end_body(registry, node, endings.ending(node, report))
-    _note_left(registry, node, report)
-
-
-def _note_left(registry: Registry, node: Node, report: Report) -> None:
-    left = [Process(*process) for process in report.left] if report.alive else None
-    transitions.end_processes(registry, node, left, report.stuck and report.alive)
+            workers = self._store.registry.workers
+            self._tries = Counter({k: n for k, n in self._tries.items() if k in workers})

@@ -3,7 +3,8 @@
 import binascii
 import signal
 
-from brood_engine.core.model import Node
+from brood_engine.core import transitions
+from brood_engine.core.worker import Waiting, Worker
 from brood_engine.rpc.call import Call
 from brood_engine.rpc.handlers import handles
 from brood_protocol import params as p
@@ -13,7 +14,7 @@ from brood_protocol.errors import Conflict, InvalidParams
 
 @handles("write")
 async def write(call: Call, params: p.Write) -> object:
-    node = call.engine.registry.find_worker(params.id, params.session)
+    worker = call.engine.find_worker(params.id, params.session)
     try:
         text = params.data or ""
         is_text = params.encoding != "base64"
@@ -26,44 +27,48 @@ async def write(call: Call, params: p.Write) -> object:
         raise InvalidParams(f"`data` is not base64 ({error}); fix it, or send it as text") from None
 
     async def send() -> Written:
-        if node.busy and node.plan and not (node.plan.stdin or node.plan.pty):
-            raise Conflict(f"worker {node.id} has no input; spawn it with `stdin: true` or a `pty`")
-        return Written(len(data), await _ask(call, node, "write", data, bool(params.close)))
+        if not (worker.body_is_over or worker.fan or worker.plan.stdin or worker.plan.pty):
+            raise Conflict(f"worker {worker.id} has no input", "give_stdin")
+        return Written(len(data), await _ask(call, worker, "write", data, bool(params.close)))
 
-    return await call.once(node.serial, send)
+    return await call.once(worker.key_scope, send)
 
 
 @handles("resize")
 async def resize(call: Call, params: p.Resize) -> object:
-    node = call.engine.registry.find_worker(params.id, params.session)
-    if not node.has_pty:
-        raise Conflict(f"worker {node.id} has no terminal; spawn it with a `pty`")
+    worker = call.engine.find_worker(params.id, params.session)
+    if not worker.has_pty:
+        raise Conflict(f"worker {worker.id} has no terminal", "give_pty")
 
     async def send() -> None:
-        await _ask(call, node, "resize", params.rows, params.cols)
+        await _ask(call, worker, "resize", params.rows, params.cols)
+        with call.engine as registry:
+            transitions.resize(registry, call.engine.current(worker), params.rows, params.cols)
 
-    return await call.once(node.serial, send)
+    return await call.once(worker.key_scope, send)
 
 
 @handles("signal")
 async def send_signal(call: Call, params: p.Signal) -> object:
-    node = call.engine.registry.find_worker(params.id, params.session)
+    worker = call.engine.find_worker(params.id, params.session)
 
     async def send() -> None:
-        await _ask(call, node, "signal", signal.Signals[params.signal].value)
+        await _ask(call, worker, "signal", signal.Signals[params.signal].value)
 
-    return await call.once(node.serial, send)
+    return await call.once(worker.key_scope, send)
 
 
-async def _ask(call: Call, node: Node, verb: str, *arguments: object) -> int:
-    link = call.engine.keepers.link_of(node)
-    if node.fan:
+async def _ask(call: Call, worker: Worker, verb: str, *arguments: object) -> int:
+    link = call.engine.keepers.link_of(call.engine.current(worker))
+    if worker.fan:
         raise Conflict(
-            f"worker {node.id} is a {node.kind}, with no process; name one of its bodies"
+            f"worker {worker.id} is a {worker.kind}, with no process; name one of its bodies"
         )
+    if link is None and isinstance(worker.state, Waiting):
+        raise Conflict(f"worker {worker.id} is queued, and has no process; wait until it starts")
     if link is None:
-        raise Conflict(f"the processes of worker {node.id} have ended; await gives its result")
+        raise Conflict(f"the processes of worker {worker.id} have ended", "await_result")
     answer: int | str = await link.ask(verb, *arguments)
     if isinstance(answer, str):
-        raise Conflict(f"worker {node.id} cannot be reached: {answer}; poll shows how it is")
+        raise Conflict(f"worker {worker.id} cannot be reached: {answer}")
     return answer

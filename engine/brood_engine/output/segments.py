@@ -6,9 +6,8 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from brood_engine.core.model import Stored
+from brood_engine.core.streams import Stored, StreamName
 from brood_keeper.contract import OUTPUT, segment_path
-from brood_protocol.data import Stream
 
 
 class Segments:
@@ -24,7 +23,7 @@ class Segments:
         return f"{self.root}/{worker}"
 
     def read(
-        self, worker: int, stream: Stream, stored: Stored, offset: int, limit: int
+        self, worker: int, stream: StreamName, stored: Stored, offset: int, limit: int
     ) -> tuple[int, bytes]:
         """The first stored bytes at or after `offset`, up to the next gap, and where they start."""
         parts = [stored.inline[offset : offset + limit]]
@@ -44,7 +43,7 @@ class Segments:
                 offset = max(offset, stored.size)
         return offset, b"".join(filter(None, parts))
 
-    def salvage(self, worker: int, stream: Stream, known: Stored) -> Stored:
+    def salvage(self, worker: int, stream: StreamName, known: Stored) -> Stored:
         """`known`, with what a lost keeper wrote after its last report."""
         found = []
         with contextlib.suppress(OSError), os.scandir(self.folder(worker)) as entries:
@@ -55,9 +54,13 @@ class Segments:
         size = max([known.size, *(start + length for start, length in found)])
         return Stored(size, known.inline, tuple(sorted(found)))
 
-    def delete(self, worker: int) -> None:
+    def delete(self, workers: list[int]) -> None:
         """In the background."""
-        self._deleter.submit(shutil.rmtree, self.folder(worker), ignore_errors=True)
+        self._deleter.submit(self._delete, workers)
+
+    def _delete(self, workers: list[int]) -> None:
+        for worker in workers:
+            shutil.rmtree(self.folder(worker), ignore_errors=True)
 
     def _read_segment(self, worker: int, stream: str, start: int, at: int, count: int) -> bytes:
         try:

@@ -4,10 +4,10 @@ import asyncio
 import binascii
 import codecs
 
-from brood_engine.core.model import Node, Stored
+from brood_engine.core.streams import Source
 from brood_engine.output.clean import clean
-from brood_engine.output.files import Outputs, whole_start
-from brood_protocol.data import Chunk, Output, Stream
+from brood_engine.output.outputs import Outputs, whole_start
+from brood_protocol.data import Chunk, Output
 from brood_protocol.params import Encoding
 
 _EMPTY = Output("", 0, 0, "")
@@ -17,44 +17,42 @@ _LONGEST_ESCAPE = 256
 
 
 async def output(
-    outputs: Outputs, node: Node, stream: Stream, limit: int, encoding: Encoding | None
+    outputs: Outputs, source: Source, final: bool, limit: int, encoding: Encoding | None
 ) -> Output:
-    """All of it if it fits in `limit`, and else its head and its tail."""
-    stored, final = node.stored(stream), node.outcome is not None
+    """All of it if it fits in `limit`, else its head and tail. `final`: it will not grow."""
+    stored = source.layout
     if not stored.size:
         return _EMPTY
-    start, head = outputs.read(
-        node, stream, 0, limit if stored.size <= limit else limit - limit // 2
-    )
+    start, head = outputs.read(source, 0, limit if stored.size <= limit else limit - limit // 2)
     head, tail = b"" if start else head, b""
     whole = len(head) == stored.size
     if not whole:
-        tail = outputs.read_end(node, stream, limit - len(head), after=len(head))
+        tail = outputs.read_end(source, limit - len(head), after=len(head))
     is_cut = tail and encoding == "clean"
-    before = just_before(outputs, node, stream, stored.size - len(tail)) if is_cut else b""
+    before = just_before(outputs, source, stored.size - len(tail)) if is_cut else b""
     if encoding != "base64":
         head = head if whole and final else whole_end(head)
         tail = whole_start(tail if final else whole_end(tail))
     omitted = stored.size - len(head) - len(tail)
-    dropped = min(_dropped(stored), omitted)
+    dropped = min(stored.dropped, omitted)
     data, end = await _encode(head, encoding), await _encode(tail, encoding, before)
     return Output(data, stored.size, omitted, end, dropped)
 
 
 async def chunk(
     outputs: Outputs,
-    node: Node,
-    stream: Stream,
+    source: Source,
+    final: bool,
     offset: int,
     limit: int,
     encoding: Encoding | None,
 ) -> Chunk:
     """The bytes from `offset`, which counts from the end if it is negative."""
-    size, final = node.stored(stream).size, node.outcome is not None
+    size = source.layout.size
     asked = max(0, size + offset) if offset < 0 else offset
     is_text = encoding != "base64"
     spare = _LONGEST_CHARACTER if is_text and limit else 0
-    start, data = outputs.read(node, stream, asked, limit + 2 * spare)
+    start, data = outputs.read(source, asked, limit + 2 * spare)
     dropped = start - asked
     if is_text and start and (offset < 0 or dropped):
         start, data = start + len(data) - len(whole_start(data)), whole_start(data)
@@ -66,7 +64,7 @@ async def chunk(
             cut = cut[: cut.rindex(b"\n") + 1]  # a line is only clean as a whole
         data = cut
     end = start + len(data)
-    before = just_before(outputs, node, stream, start) if encoding == "clean" else b""
+    before = just_before(outputs, source, start) if encoding == "clean" else b""
     text = await _encode(data, encoding, before)
     return Chunk(text, end, size, dropped, final and end >= size)
 
@@ -78,15 +76,9 @@ def whole_end(data: bytes) -> bytes:
     return data[: len(data) - len(end) + used]
 
 
-def _dropped(stored: Stored) -> int:
-    kept = len(stored.inline)
-    kept += sum(max(0, min(n, start + n - len(stored.inline))) for start, n in stored.segments)
-    return stored.size - kept
-
-
-def just_before(outputs: Outputs, node: Node, stream: Stream, at: int) -> bytes:
+def just_before(outputs: Outputs, source: Source, at: int) -> bytes:
     """What `clean` needs in order to recognise an escape that a cut at `at` goes through."""
-    start, data = outputs.read(node, stream, max(0, at - _LONGEST_ESCAPE), min(at, _LONGEST_ESCAPE))
+    start, data = outputs.read(source, max(0, at - _LONGEST_ESCAPE), min(at, _LONGEST_ESCAPE))
     return data if start + len(data) == at else b""
 
 

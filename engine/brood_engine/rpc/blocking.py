@@ -10,8 +10,8 @@ import functools
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
-from brood_engine.core.model import Node
 from brood_engine.core.waits import Wait
+from brood_engine.core.worker import Worker
 from brood_engine.engine import Engine
 from brood_engine.notifier import Notifier
 from brood_protocol.errors import Refusal, Timeout
@@ -113,10 +113,10 @@ class BlockingCall:
         await self._block(future, functools.partial(work.remove_done_callback, wake))
         return work.result()
 
-    async def until_activity(self, node: Node) -> None:
+    async def until_activity(self, worker: Worker) -> None:
         """Block until a worker has more output, or has changed."""
-        self.engine.keepers.arm(node)
-        await self.until(self.engine.activity, node.id)
+        self.engine.keepers.arm(self.engine.current(worker))
+        await self.until(self.engine.activity, worker.id)
 
     async def _block(
         self, future: asyncio.Future[T | Refusal], withdraw: Callable[[], object]

@@ -12,6 +12,7 @@ from brood_protocol.params import DEFAULT_LIMIT, Params
 _MOST_UNSENT = 64 << 20
 _MOST_UNSENT_IN_ALL = 256 << 20
 _SMALLEST_VIEW = 256
+_MOST_VALUES = 32 << 20
 
 
 class Call(KeyedCall):
@@ -22,7 +23,7 @@ class Call(KeyedCall):
     ) -> None:
         super().__init__(service.engine, service.in_flight, method, params, request)
         self.service, self.peer = service, peer
-        self.reserved = 0
+        self.reserved = self._value_bytes = 0
         self.after_reply: Callable[[], None] | None = None
         if peer.gone:
             self.interrupt(Timeout("the connection was lost"))
@@ -47,3 +48,13 @@ class Call(KeyedCall):
         self.reserved += shown
         self.peer.reserved += shown
         return limit
+
+    def allow_value(self, size: int) -> bool:
+        """Whether the reply has room for a value. One alone always fits, unless much is unread."""
+        has_room = self._value_bytes + size <= _MOST_VALUES and self.peer.unsent() < _MOST_UNSENT
+        if has_room or size <= _SMALLEST_VIEW:
+            self._value_bytes += size
+            self.reserved += size
+            self.peer.reserved += size
+            return True
+        return False

@@ -11,15 +11,17 @@ from collections.abc import Awaitable, Callable, Hashable
 import msgspec
 from msgspec import structs
 
-from brood_engine.core.model import Node, Receipt
+from brood_engine.core.model import IdempotencyRecord
+from brood_engine.core.worker import Worker
 from brood_engine.engine import Engine
 from brood_engine.rpc.blocking import BlockingCall
+from brood_protocol.bodies import to_bytes
 from brood_protocol.errors import Conflict, Refusal, Timeout
 from brood_protocol.methods import METHODS, Method
-from brood_protocol.params import Params, Race
+from brood_protocol.params import DEFAULT_SESSION, Params, Race, Start
 
 # A retry may wait for less, ask for another view, or come from another shell.
-_MAY_DIFFER = ("key", "session", "timeout", "limit", "encoding", "caller")
+_MAY_DIFFER = ("key", "session", "timeout", "limit", "encoding", "caller", "by")
 _IGNORED = {
     method.name: {
         field: None
@@ -46,50 +48,57 @@ class KeyedCall(BlockingCall):
     ) -> None:
         super().__init__(engine, request)
         self.method, self.params, self._in_flight = method, params, in_flight
-        self.receipt: Receipt | None = None
+        self.blank_record: IdempotencyRecord | None = None
         """This call's record, with no effect in it yet. `recall` sets it if the call has a key."""
 
     def close(self) -> None:
         super().close()
         self._release_key()
 
-    def recall(self, scope: int | str) -> Receipt | None:
+    def recall(self, scope: str) -> IdempotencyRecord | None:
         """What an earlier call with this key did. If that one is in flight, this one takes over.
 
-        `scope` is the session's serial, or a name for a call that opens or ends things.
+        `scope` is the session's `key_scope`, or a name for a call that opens or ends things.
         """
         key = getattr(self.params, "key", None)
         if key is None:
             return None
-        name = str(scope), key
-        receipt = Receipt(*name, self._digest())
-        uncommitted = self.engine.registry.changes.receipts
-        earlier = uncommitted[name] if name in uncommitted else self.engine.journal.receipt(*name)
+        name = scope, key
+        record = IdempotencyRecord(*name, self._digest(), cwd=self._cwd())
+        uncommitted = self.engine.registry.changes.keys
+        earlier = uncommitted[name] if name in uncommitted else self.engine.journal.key(*name)
         running = self._in_flight.calls.get(name)
-        for other in (earlier, running and running.receipt):
-            if other and other.digest != receipt.digest:
+        for other in (earlier, running and running.blank_record):
+            if other and other.digest != record.digest:
                 raise Conflict(f"the key {key!r} was used for another call; give each its own key")
+            if other and None not in (other.cwd, record.cwd) and other.cwd != record.cwd:
+                raise Conflict(
+                    f"the key {key!r} was used in another directory, where the command may mean "
+                    "something else; repeat it from there, or give this call its own key"
+                )
         if running and not self._interruption:  # a retry whose client has gone takes nothing over
             running.interrupt(Timeout("a retry with the same key has taken over this call"))
         self._release_key()
-        self.receipt, self._in_flight.calls[name] = receipt, self
+        self.blank_record, self._in_flight.calls[name] = record, self
         return earlier
 
-    def record(self, node: Node | None = None, answer: object = msgspec.UNSET) -> None:
+    def record(self, worker: Worker | None = None, answer: object = msgspec.UNSET) -> None:
         """Record the key with the effect: the worker that it was about, or the whole answer."""
-        if self.receipt and not self.void:
-            ids = (node.id,) if node else ()
+        if self.blank_record and not self.void:
+            ids = (worker.id,) if worker else ()
             encoded = None if answer is msgspec.UNSET else msgspec.json.encode(answer)
             with self.engine as registry:
-                registry.record(structs.replace(self.receipt, ids=ids, answer=encoded), node)
+                registry.record(structs.replace(self.blank_record, ids=ids, answer=encoded), worker)
 
-    async def once(self, scope: int | str, effect: Callable[[], Awaitable[object]]) -> object:
+    async def once(self, scope: str, effect: Callable[[], Awaitable[object]]) -> object:
         """Run an effect that the journal cannot undo, at most once for each key."""
         earlier = self.recall(scope)
         if earlier and earlier.answer is not None:
             return msgspec.Raw(earlier.answer)
         effects = self._in_flight.effects
-        name: Hashable = (self.receipt.scope, self.receipt.key) if self.receipt else self
+        name: Hashable = (
+            (self.blank_record.scope, self.blank_record.key) if self.blank_record else self
+        )
         if name not in effects:
             if earlier:
                 raise Conflict(
@@ -113,12 +122,25 @@ class KeyedCall(BlockingCall):
                 raise self.void
             answer = await effect()
         except (Refusal, OSError):
-            if self.receipt and not self.void:  # nothing happened, so the key may be used again
+            if (
+                self.blank_record and not self.void
+            ):  # nothing happened, so the key may be used again
                 with self.engine as registry:
-                    registry.changes.receipts[self.receipt.scope, self.receipt.key] = None
+                    registry.changes.keys[self.blank_record.scope, self.blank_record.key] = None
             raise
         self.record(answer=answer)
         return answer
+
+    def _cwd(self) -> bytes | None:
+        """The caller's directory, if what it starts depends on that."""
+        params = self.params
+        if not (isinstance(params, Start) and params.caller and params.caller.cwd):
+            return None
+        if params.cwd is not None and to_bytes(params.cwd).startswith(b"/"):
+            return None
+        opened = self.engine.registry.sessions.get(params.session or DEFAULT_SESSION)
+        has_own = opened and opened.session.env and opened.session.env.cwd
+        return None if has_own else to_bytes(params.caller.cwd)
 
     def _digest(self) -> bytes:
         """Equal for two calls if one is a retry of the other."""
@@ -127,7 +149,7 @@ class KeyedCall(BlockingCall):
         return hashlib.blake2b(identity, digest_size=12).digest()
 
     def _release_key(self) -> None:
-        if self.receipt:
-            name = self.receipt.scope, self.receipt.key
+        if self.blank_record:
+            name = self.blank_record.scope, self.blank_record.key
             if self._in_flight.calls.get(name) is self:
                 del self._in_flight.calls[name]

@@ -30,6 +30,8 @@ class Service:
         self.in_flight = InFlight()
         self.leaving = asyncio.Event()
         self.restart = False
+        self.keep_queued = True
+        """A signal to stop often comes from a reboot, after which queued work should run."""
         self._logged: dict[str, float] = {}
         engine.after_rollback.append(self._void_calls)
 

@@ -5,11 +5,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from brood_engine.core.streams import STREAM_NAMES
 from brood_engine.rpc.dispatch import Exchange
 from brood_engine.rpc.service import Service
 from brood_engine.transport.access import Access, problem
 from brood_engine.transport.raw_output import RawOutputRoute
-from brood_protocol.data import STREAMS
 
 
 def application(service: Service) -> ASGIApp:
@@ -25,7 +25,7 @@ def application(service: Service) -> ASGIApp:
             Route("/rpc", _RpcRoute(), methods=["POST"]),
             *(
                 Route(f"/workers/{{id}}/{name}", RawOutputRoute(service, name), methods=["GET"])
-                for name in STREAMS
+                for name in STREAM_NAMES
             ),
             Route("/health", health),
             Route("/metrics", metrics),

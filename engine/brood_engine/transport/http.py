@@ -46,7 +46,7 @@ class HttpProtocol(HttpToolsProtocol):
     def eof_received(self) -> None:
         self.peer.hang_up()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._held += data
         self._pass_on()
 

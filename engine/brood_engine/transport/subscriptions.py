@@ -13,8 +13,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from brood_engine.core.model import Node
 from brood_engine.core.registry import Changes
+from brood_engine.core.streams import Source
+from brood_engine.core.worker import Worker
 from brood_engine.feed import Feed
 from brood_engine.log import log
 from brood_engine.output.views import whole_end
@@ -22,6 +23,7 @@ from brood_engine.rpc.peer import Peer
 from brood_engine.transport.frames import FrameWriter, notifications
 from brood_protocol.data import STREAMS, Stream
 from brood_protocol.events import DoneEvent, Event, LineEvent
+from brood_protocol.params import ALL_SESSIONS
 
 _EVENTS_IN_A_TURN = 128  # of the event loop, during which other calls wait
 _LINES_IN_A_TURN = 512
@@ -53,14 +55,15 @@ class Subscriptions:
     def _publish(self, changes: Changes) -> None:
         if not self.by_session:
             return
-        for node in changes.born:
-            if node.watched:
-                for subscriber in self.by_session.get(node.session, ()):
-                    subscriber.watch(node.id)
+        for worker in changes.born:
+            for name in (worker.session, ALL_SESSIONS) if worker.watched else ():
+                for subscriber in self.by_session.get(name, ()):
+                    subscriber.watch(worker)
         new: dict[str, list[Event]] = {}
         for event in changes.events:
-            if event.session in self.by_session:
-                new.setdefault(event.session, []).append(self.feed.fresh(event))
+            for name in (event.session, ALL_SESSIONS):
+                if name in self.by_session:
+                    new.setdefault(name, []).append(self.feed.fresh(event))
         for session, events in new.items():
             frames = notifications(events)
             for subscriber in self.by_session[session]:
@@ -68,6 +71,8 @@ class Subscriptions:
 
 
 class _Watched(NamedTuple):
+    writer: int
+    """The worker itself, or the attempt whose lines are being sent."""
     offsets: dict[Stream, int]
     on_activity: Callable[[], None]
 
@@ -84,10 +89,13 @@ class Subscriber:
         self._watched: dict[int, _Watched] = {}
         self._with_news: dict[int, None] = {}
         self._begun = self._stopped = False
-        roll = self._engine.registry.rolls.get(session)
-        for node in roll.seats.values() if roll else ():
-            if node.watched:
-                self.watch(node.id, *(self._start_of_last_line(node, s) for s in STREAMS))
+        for name, opened in self._engine.registry.sessions.items():
+            for worker in opened.live.values() if session in (name, ALL_SESSIONS) else ():
+                if worker.watched:
+                    writer_now = self._engine.current(worker)
+                    self.watch(
+                        worker, *(self._start_of_last_line(writer_now.source(s)) for s in STREAMS)
+                    )
         hub.by_session.setdefault(session, {})[self] = None
 
     def begin(self) -> None:
@@ -113,13 +121,14 @@ class Subscriber:
             self._cursor = events[-1].seq
             self._writer.send(frames)
 
-    def watch(self, worker: int, stdout: int = 0, stderr: int = 0) -> None:
+    def watch(self, worker: Worker, stdout: int = 0, stderr: int = 0) -> None:
         if len(self._watched) < _MOST_WATCHED:
             offsets: dict[Stream, int] = {"stdout": stdout, "stderr": stderr}
-            self._watched[worker] = _Watched(
-                offsets, functools.partial(self._note_activity, worker)
+            on_activity = functools.partial(self._note_activity, worker.id)
+            self._watched[worker.id] = _Watched(
+                worker.last_attempt or worker.id, offsets, on_activity
             )
-            self._note_activity(worker)
+            on_activity()
 
     def schedule(self) -> None:
         if self._begun and self._peer.writable.is_set() and (self._behind or self._with_news):
@@ -147,9 +156,9 @@ class Subscriber:
         self._with_news.pop(worker, None)
         self._engine.activity.forget(worker, self._watched.pop(worker).on_activity)
 
-    def _start_of_last_line(self, node: Node, stream: Stream) -> int:
-        end = self._engine.outputs.read_end(node, stream, _LONGEST_LINE)
-        return node.stored(stream).size - len(end.rpartition(b"\n")[2])
+    def _start_of_last_line(self, source: Source) -> int:
+        end = self._engine.outputs.read_end(source, _LONGEST_LINE)
+        return source.layout.size - len(end.rpartition(b"\n")[2])
 
     def _follows_lines(self, event: Event) -> bool:
         """Whether a watched worker's last lines must be sent before this event."""
@@ -168,32 +177,37 @@ class Subscriber:
         elif page and isinstance(page[0], DoneEvent):
             self._send_lines(page[0].id)
 
-    def _send_lines(self, worker: int) -> None:
+    def _send_lines(self, number: int) -> None:
         """Send some of a worker's lines, and arrange to be called for the rest."""
-        engine = self._engine
-        self._with_news.pop(worker, None)
-        node = engine.registry.lookup(worker)
-        if node is None or node.wiped:
-            self._unwatch(worker)
+        engine, watched = self._engine, self._watched[number]
+        self._with_news.pop(number, None)
+        worker, writer = engine.lookup(number), engine.lookup(watched.writer)
+        if worker is None or worker.output_deleted:
+            self._unwatch(number)
             return
-        engine.activity.listen(worker, self._watched[worker].on_activity)
-        session, title = node.session, node.title
-        if lines := [
-            LineEvent(session, worker, title, stream, line)
-            for stream in STREAMS
-            for line in self._take_lines(node, stream)
-        ]:
+        engine.activity.listen(number, watched.on_activity)
+        about = engine.clock.now().wall, worker.session, number, worker.title
+        if writer and (
+            lines := [
+                LineEvent(*about, stream, line)
+                for stream in STREAMS
+                for line in self._take_lines(watched.offsets, writer, stream)
+            ]
+        ):
             self._writer.send(notifications(lines))
-            self._with_news[worker] = None
-        elif node.outcome:
-            self._unwatch(worker)
-        else:
-            engine.keepers.arm(node)
+            self._with_news[number] = None
+        elif worker.last_attempt not in (None, watched.writer):
+            self._unwatch(number)
+            self.watch(worker)
+        elif worker.outcome:
+            self._unwatch(number)
+        elif writer:
+            engine.keepers.arm(writer)
 
-    def _take_lines(self, node: Node, stream: Stream) -> list[str]:
-        offsets = self._watched[node.id].offsets
-        start, data = self._engine.outputs.read(node, stream, offsets[stream], _LONGEST_LINE)
-        may_grow = node.outcome is None and start + len(data) == node.stored(stream).size
+    def _take_lines(self, offsets: dict[Stream, int], writer: Worker, stream: Stream) -> list[str]:
+        source = writer.source(stream)
+        start, data = self._engine.outputs.read(source, offsets[stream], _LONGEST_LINE)
+        may_grow = writer.outcome is None and start + len(data) == source.layout.size
         if b"\n" in data:
             rest = data.split(b"\n", _LINES_IN_A_TURN)[-1]
             data = data[: len(data) - len(rest)]

@@ -1,32 +1,31 @@
-"""Forgetting what has been kept long enough, a little at a time, and making room on the disk."""
-
-from __future__ import annotations
+"""Deleting output, keys, events and history once they have been kept long enough."""
 
 import asyncio
 import math
 import os
 import sqlite3
-from typing import TYPE_CHECKING
 
-from brood_engine.core import transitions
-from brood_engine.core.model import Node
+from brood_engine.core import claims
+from brood_engine.core.registry import Changes
+from brood_engine.core.worker import Worker
+from brood_engine.journal import expiry
 from brood_engine.log import log
-
-if TYPE_CHECKING:
-    from brood_engine.engine import Engine
-
-_STEP = 200
+from brood_engine.store import Store
 
 
 class Sweeper:
-    """It sleeps until something is due, so an engine with nothing to forget does nothing."""
+    """It works in short steps, and sleeps until something is due."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._journal, self._limits = engine, engine.journal, engine.limits
-        self._shortest = min(self._limits.claimed_retention, self._limits.event_retention)
-        self._pause = max(self._shortest / 10, 0.05)
+    def __init__(self, store: Store) -> None:
+        self._store, self._journal, self._limits = store, store.journal, store.limits
+        limits = store.limits
+        self._shortest = min(
+            limits.claimed_retention, limits.event_retention, limits.history_retention
+        )
+        self._pause = min(max(self._shortest / 10, 0.05), 300)
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+        store.after_replies.append(self._note_changes)
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._run())
@@ -35,103 +34,97 @@ class Sweeper:
         if self._task:
             self._task.cancel()
 
-    def expect_work(self) -> None:
+    def _note_changes(self, changes: Changes) -> None:
         self._changed.set()
-        self._make_room()
-
-    def _make_room(self) -> None:
-        """At the limit on all output, delete that of claimed results, oldest first."""
-        engine = self._engine
-        excess, skip = engine.outputs.used - self._limits.max_output, 0
-        while excess >= 0 and (oldest := self._journal.oldest_on_disk(skip, 16)):
-            skip += len(oldest)
-            for node in oldest:
-                if excess >= 0 and self._can_be_wiped(node):
-                    excess -= node.disk
-                    with engine as registry:
-                        transitions.wipe(registry, node)
-            if skip > _STEP and not engine.registry.changes.wipes:
-                return
-
-    def _can_be_wiped(self, node: Node) -> bool:
-        registry, is_being_read = self._engine.registry, self._engine.outputs.is_being_read
-        owner = node.owner or 0
-        # A gather's answer is its children's results; any other owner has its own copy.
-        in_answer = (
-            node.joined and node.in_gather and (owner in registry.nodes or is_being_read(owner))
-        )
-        return not (in_answer or node.id in registry.changes.nodes or is_being_read(node.id))
 
     async def _run(self) -> None:
         await self._delete_unknown_output()
         while True:
             self._changed.clear()
             try:
-                due = min(await self._sweep_nodes(), await self._sweep_the_rest())
+                sweeps = self._sweep_output, self._sweep_history, self._sweep_events
+                delay = min([await sweep() for sweep in sweeps])
             except sqlite3.Error as error:
                 log.warning("old records could not be deleted: %s", error)
-                due = self._now() + max(self._pause, 10)
-            if due == math.inf:
+                delay = 10
+            if delay == math.inf:
                 await self._changed.wait()
             # Nothing recorded from now on is due sooner than the shortest retention.
-            await asyncio.sleep(max(self._pause, min(due - self._now(), self._shortest)))
+            await asyncio.sleep(max(self._pause, min(delay, self._shortest)))
 
     def _now(self) -> float:
-        return self._engine.clock.now().steady
+        return self._store.clock.now().steady
 
-    async def _breathe(self) -> None:
+    async def _yield_to_loop(self) -> None:
         await asyncio.sleep(0)
-        self._engine.flush()  # the journal is about to be read and written directly
+        self._store.flush()  # the journal is about to be read and written directly
+        self._journal.catch_up()
 
     async def _delete_unknown_output(self) -> None:
         """A crash can come between a commit and the deletion that it allowed."""
-        engine = self._engine
-        for count, name in enumerate(await asyncio.to_thread(os.listdir, engine.outputs.root)):
-            if not count % _STEP:
-                await self._breathe()
+        store = self._store
+        for count, name in enumerate(
+            await asyncio.to_thread(os.listdir, store.outputs.segments.root)
+        ):
+            if not count % expiry.STEP:
+                await asyncio.sleep(0)
             if name.isdecimal():
-                node = engine.registry.lookup(int(name))
-                if node is None or node.wiped:
-                    engine.outputs.delete([int(name)])
+                worker = store.lookup(int(name))
+                holder = worker and store.holder(worker)
+                if holder is None or holder.output_deleted:
+                    store.outputs.delete([int(name)])
 
-    async def _sweep_nodes(self) -> float:
-        """Say when the next is due. Ids are in order of birth, so the scan can stop early."""
-        engine, keep = self._engine, self._limits.claimed_retention
-        after, next_due = 0, math.inf
+    # Each sweep gives the seconds until it is next due.
+
+    async def _sweep_output(self) -> float:
         while True:
-            await self._breathe()
-            now, times = self._now(), self._journal.purge_times(after, _STEP)
-            next_due = min([next_due, *(purge for _, _, purge in times if purge > now)])
-            due = [self._journal.past_node(number) for number, _, purge in times if purge <= now]
-            nodes = [node for node in due if node and not self._is_needed(node, now)]
-            if len(nodes) < len(due):
-                next_due = min(next_due, now + keep)
-            if nodes:
-                self._journal.forget_nodes(nodes, engine.registry)
-                engine.outputs.delete(engine.outputs.give_up(nodes))
-            if not times:
-                return next_due
-            after, born, _ = times[-1]
-            if born + keep > now:
-                return min(next_due, born + keep)
+            await self._yield_to_loop()
+            now = self._now()
+            if (due := expiry.next_due(self._journal)) > now:
+                return due - now
+            expiry.forget_keys(self._journal, now)
+            workers = expiry.due_workers(self._journal, now)
+            needed = {w.id: until for w in workers if (until := self._needed_until(w, now)) > now}
+            expiry.postpone(self._journal, needed)
+            await self._forget([worker for worker in workers if worker.id not in needed])
 
-    def _is_needed(self, node: Node, now: float) -> bool:
-        """A joined child lives as long as its owner's result."""
-        if self._engine.outputs.is_being_read(node.id):
-            return True
-        owner = self._engine.registry.lookup(node.owner) if node.joined and node.owner else None
-        return bool(owner and not owner.wiped and (owner.purge or math.inf) > now)
+    def _needed_until(self, worker: Worker, now: float) -> float:
+        """A joined child's output is kept as long as its owner's."""
+        holder = self._store.holder(worker)
+        if self._store.outputs.is_being_read(worker.id):
+            return now + self._pause
+        if holder is None or holder.output_deleted or holder is worker:
+            return now
+        if holder.purge is None:
+            return now + max(self._limits.claimed_retention, self._pause)
+        return max(holder.purge, now + self._pause)
 
-    async def _sweep_the_rest(self) -> float:
-        keep = self._limits.event_retention
-        await self._breathe()
-        while (due := self._journal.forget_receipts(self._now(), _STEP) or math.inf) <= self._now():
-            await self._breathe()
-        for name in self._journal.session_names():
-            oldest: float | None = -math.inf
-            while oldest is not None and oldest + keep <= self._now():
-                await self._breathe()
-                before = self._now() - keep
-                oldest = self._journal.forget_events(name, before, _STEP, self._engine.registry)
-            due = due if oldest is None else min(due, oldest + keep)
-        return due
+    async def _forget(self, workers: list[Worker]) -> None:
+        with self._store as registry:
+            for worker in workers:
+                if not worker.output_deleted:
+                    claims.delete_output(registry, worker)
+        self._store.flush()
+        if self._store.registry is not registry:
+            raise sqlite3.OperationalError("the journal cannot be written")
+        for worker in workers:
+            while worker.has_children and expiry.forget_children(self._journal, worker.id):
+                await self._yield_to_loop()
+        expiry.forget_workers(self._journal, workers)
+
+    async def _sweep_history(self) -> float:
+        keep, most = self._limits.history_retention, self._limits.max_history
+        await self._yield_to_loop()
+        while expiry.forget_history(self._journal, self._store.clock.now().wall - keep, most):
+            await self._yield_to_loop()
+        return self._journal.history.earliest_settlement() + keep - self._store.clock.now().wall
+
+    async def _sweep_events(self) -> float:
+        keep, due = self._limits.event_retention, math.inf
+        for name in expiry.session_names(self._journal):
+            oldest = -math.inf
+            while oldest + keep <= self._now():
+                await self._yield_to_loop()
+                oldest = expiry.forget_events(self._journal, name, self._now() - keep)
+            due = min(due, oldest + keep)
+        return due - self._now()

@@ -1,21 +1,19 @@
-"""Closing a session, or halting a gather, when the process that it is tethered to ends."""
-
-from __future__ import annotations
+"""Closing a session, or cancelling a worker or a gather, when its tether process ends."""
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from brood_common.home import boot_id
 from brood_engine.core import sessions, transitions
 from brood_engine.core.model import Tether
 from brood_engine.core.registry import Changes
 from brood_engine.keepers.exits import on_exit
+from brood_engine.store import Store
 from brood_keeper.platform.process import Process
 from brood_protocol.errors import InvalidParams
 
-if TYPE_CHECKING:
-    from brood_engine.engine import Engine
+Key = str | int
+"""A session's name, or the id of a worker or a gather."""
 
 _BOOT = boot_id()
 _LOOK_AGAIN = 1.0
@@ -35,71 +33,76 @@ def tether_to(pid: int | None) -> Tether | None:
 
 
 class Tethers:
-    """Keyed by a session's name or a gather's id."""
+    """A process is watched once, however much is tethered to it."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._watched: dict[str | int, tuple[Tether, Callable[[], object]]] = {}
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._tethers: dict[Key, Tether] = {}
+        self._tethered: dict[Tether, dict[Key, None]] = {}
+        self._stop_watching: dict[Tether, Callable[[], object]] = {}
+        store.after_replies.append(self._follow)
+        store.after_rollback.append(lambda reason: self.clear())
 
     def watch_all(self) -> None:
-        registry = self._engine.registry
-        for name in registry.rolls:
+        registry = self._store.registry
+        for name in list(registry.sessions):
             self._update(name)
-        for number in registry.gathers:
+        for number in [number for number, worker in registry.workers.items() if worker.tether]:
             self._update(number)
 
-    def follow(self, changes: Changes) -> None:
+    def clear(self) -> None:
+        for key in list(self._tethers):
+            self._remove(key)
+
+    def _follow(self, changes: Changes) -> None:
         for session in changes.sessions.values():
             self._update(session.name)
-        for node in changes.nodes.values():
-            if node.kind == "gather":
-                self._update(node.id)
+        for worker in changes.workers.values():
+            if worker.tether or worker.id in self._tethers:
+                self._update(worker.id)
 
-    def clear_all(self) -> None:
-        for key in list(self._watched):
-            self._clear(key)
+    def _wanted(self, key: Key) -> Tether | None:
+        registry = self._store.registry
+        if isinstance(key, int):
+            return worker.tether if (worker := registry.workers.get(key)) else None
+        opened = registry.sessions.get(key)
+        return opened.session.tether if opened and opened.session.closing != "cancel" else None
 
-    def _wanted(self, key: str | int) -> Tether | None:
-        registry = self._engine.registry
-        if isinstance(key, str):
-            return roll.session.tether if (roll := registry.rolls.get(key)) else None
-        return gather.tether if (gather := registry.nodes.get(key)) else None
-
-    def _update(self, key: str | int) -> None:
-        tether, old = self._wanted(key), self._watched.get(key)
-        if not (old and old[0] == tether):
-            self._clear(key)
+    def _update(self, key: Key) -> None:
+        if (tether := self._wanted(key)) != self._tethers.get(key):
+            self._remove(key)
             if tether:
-                self._watched[key] = tether, self._watch(key, tether)
+                self._tethers[key] = tether
+                self._tethered.setdefault(tether, {})[key] = None
+                if tether not in self._stop_watching:
+                    self._watch(tether)
 
-    def _clear(self, key: str | int) -> None:
-        if old := self._watched.pop(key, None):
-            old[1]()
+    def _remove(self, key: Key) -> None:
+        if tether := self._tethers.pop(key, None):
+            del self._tethered[tether][key]
+            if not self._tethered[tether]:
+                del self._tethered[tether]
+                self._stop_watching.pop(tether, lambda: None)()
 
-    def _cut(self, key: str | int, tether: Tether) -> None:
-        """It stays in `_watched`, so that the change that this makes does not watch it again."""
-        self._watched[key][1]()
-        if self._wanted(key) == tether:
-            with self._engine as registry:
-                if isinstance(key, str):
-                    sessions.begin_close(registry, registry.rolls[key], wait=False)
-                else:
-                    transitions.abandon(registry, registry.nodes[key])
-
-    def _watch(self, key: str | int, tether: Tether) -> Callable[[], object]:
-        """Gives the means to stop watching, which may be used twice."""
-        loop, fire = self._engine.loop, functools.partial(self._cut, key, tether)
-
-        def try_again() -> None:
-            self._clear(key)
-            self._update(key)
-
+    def _watch(self, tether: Tether) -> None:
         boot, _, started = tether.started.partition(":")
-        if boot != _BOOT:
-            return loop.call_soon(fire).cancel
         try:
-            return on_exit(Process(tether.pid, int(started) if started else None), fire)
+            if boot != _BOOT:
+                raise ProcessLookupError
+            process = Process(tether.pid, int(started) if started else None)
+            self._stop_watching[tether] = on_exit(process, functools.partial(self._cut, tether))
         except ProcessLookupError:
-            return loop.call_soon(fire).cancel
+            self._cut(tether)
         except OSError:  # out of descriptors or memory
-            return loop.call_later(_LOOK_AGAIN, try_again).cancel
+            timer = self._store.loop.call_later(_LOOK_AGAIN, self._watch, tether)
+            self._stop_watching[tether] = timer.cancel
+
+    def _cut(self, tether: Tether) -> None:
+        for key in list(self._tethered[tether]):
+            self._remove(key)
+            if self._wanted(key) == tether:
+                with self._store as registry:
+                    if isinstance(key, str):
+                        sessions.begin_close(registry, registry.sessions[key], wait=False)
+                    else:
+                        transitions.abandon(registry, registry.workers[key])

@@ -1,47 +1,59 @@
-"""Whether a worker listens on a TCP port, from /proc.
+"""The TCP ports on which a worker listens, from /proc.
 
 Connecting would disturb the server, and could not tell whose it is.
 """
 
 import contextlib
+import ipaddress
 import os
+import sys
 
 from brood_keeper.platform import tree
 
-_LISTEN = b"0A"
+_LISTEN = b" 0A "
 
 
-def listens(keeper_pid: int, port: int) -> bool:
-    """Whether a process under this keeper holds a socket that listens on `port`. Blocks."""
-    owners = _listeners(keeper_pid, port)
-    if not owners:
-        return False
-    held = [_open_files(process.pid) for process in tree.descendants(keeper_pid)]
-    if any(files and not files.isdisjoint(owners) for files in held):
-        return True
-    if None not in held:
-        return False
-    # One of them does not show its descriptors. Take a socket of our user's for that one's, if no
-    # process that does show them holds it.
-    unclaimed = {socket for socket, user in owners.items() if user == os.geteuid()}
-    for pid in tree.visible_pids():
-        unclaimed -= _open_files(pid) or set()
-    return bool(unclaimed)
+def listeners(keeper_pid: int) -> list[tuple[str, int]]:
+    """For each listening socket under this keeper, an address that reaches it and its port.
+
+    Blocks.
+    """
+    sockets = _listening_sockets(keeper_pid)
+    held = [_open_files(process.pid) for process in tree.descendants(keeper_pid)] if sockets else []
+    own = {name for files in held for name in files or () if name in sockets}
+    if None in held:
+        # One of them does not show its descriptors. Take a socket of our user's for that one's, if
+        # no process that does show them holds it.
+        unclaimed = {name for name, (_, _, user) in sockets.items() if user == os.geteuid()}
+        for pid in tree.visible_pids():
+            unclaimed -= _open_files(pid) or set()
+        own |= unclaimed
+    return [(_reachable(sockets[name][0]), sockets[name][1]) for name in own]
 
 
-def _listeners(pid: int, port: int) -> dict[str, int]:
-    """The sockets, named as a descriptor's link names them, each with its user."""
-    owners, suffix = {}, b":%04X" % port
+def _listening_sockets(pid: int) -> dict[str, tuple[bytes, int, int]]:
+    """Named as a descriptor's link names them, each with its address, port and user."""
+    sockets = {}
     for table in ("tcp", "tcp6"):
         # The keeper may have gone, and a kernel without IPv6 has no second table.
         with (
             contextlib.suppress(FileNotFoundError, ProcessLookupError),
             open(f"/proc/{pid}/net/{table}", "rb") as rows,
         ):
-            for fields in (row.split() for row in rows if suffix in row):
-                if fields[1].endswith(suffix) and fields[3] == _LISTEN:
-                    owners[f"socket:[{int(fields[9])}]"] = int(fields[7])
-    return owners
+            for fields in (row.split() for row in rows if _LISTEN in row):
+                address, _, port = fields[1].partition(b":")
+                if fields[3] == _LISTEN.strip():
+                    sockets[f"socket:[{int(fields[9])}]"] = address, int(port, 16), int(fields[7])
+    return sockets
+
+
+def _reachable(text: bytes) -> str:
+    """/proc gives an address as 32-bit words in hex, each in the machine's byte order."""
+    words = (int(text[at : at + 8], 16).to_bytes(4, sys.byteorder) for at in range(0, len(text), 8))
+    address = ipaddress.ip_address(b"".join(words))
+    if address.is_unspecified:
+        return "127.0.0.1" if address.version == 4 else "::1"
+    return str(address)
 
 
 def _open_files(pid: int) -> set[str] | None:

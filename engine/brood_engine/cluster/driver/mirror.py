@@ -1,6 +1,6 @@
 """The engine's copy of a remote stream, written as a keeper on this machine would write it."""
 
-from brood_engine.core.model import Stored
+from brood_engine.core.streams import Stored
 from brood_keeper.spool import Spool
 
 

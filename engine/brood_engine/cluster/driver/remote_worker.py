@@ -16,7 +16,7 @@ from brood_engine.cluster.driver.relay_client import RelayClient, Relays
 from brood_engine.cluster.shared.connection import Connection, plain
 from brood_engine.cluster.shared.records import Records
 from brood_engine.cluster.shared.resources import Bundle, Nodes, bundle_of, why_infeasible
-from brood_engine.core.model import NO_OUTPUT, Stored
+from brood_engine.core.streams import NO_OUTPUT, Stored
 from brood_engine.keepers.launch import Launch
 from brood_engine.keepers.link import Report
 from brood_engine.output.segments import Segments

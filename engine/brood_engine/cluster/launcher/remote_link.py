@@ -28,8 +28,12 @@ class RemoteLink(Link):
         env = structs.replace(launch.env, environ=without_secrets(launch.env.environ or b""))
         self.send(("start", plain(structs.replace(launch, env=env))))
 
-    async def listens(self, port: int) -> bool:
-        return await self.ask("listens", port) is True
+    async def listeners(self) -> list[tuple[str, int]]:
+        answer = await self.ask("listeners")
+        return answer if isinstance(answer, list) else []
+
+    async def answers_http(self, address: str, port: int, path: str) -> bool:
+        return await self.ask("answers_http", address, port, path) is True
 
     def receive(self, message: Message) -> None:
         if message[0] == "lost":

@@ -167,7 +167,7 @@ class Relay:
             if not worker.alive:
                 worker.link.listener = lambda link: None
                 self._pool.release(worker.link)
-                self._segments.delete(worker.id)
+                self._segments.delete([worker.id])
 
         worker.link.listener = release_if_dead
         if worker.alive:

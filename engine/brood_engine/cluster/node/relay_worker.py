@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import structs
 
 from brood_engine.cluster.shared.connection import plain
-from brood_engine.core.model import Stored
+from brood_engine.core.streams import Stored
 from brood_engine.keepers.link import Link, Report
 from brood_engine.output.segments import Segments
 from brood_keeper.contract import Message
@@ -59,8 +59,8 @@ class RelayWorker:
             self._ask(message, self.link.ask("look"))
         elif verb in ("stop", "notify"):
             self.link.send(message)
-        elif verb == "listens":
-            self._ask(message, asyncio.ensure_future(self.link.listens(message[2])))
+        elif verb in ("listeners", "answers_http"):
+            self._ask(message, asyncio.ensure_future(getattr(self.link, verb)(*message[2:])))
         else:
             self._ask(message, self.link.ask(verb, *message[2:]))
 

@@ -1,0 +1,185 @@
+"""What follows from a transition. This is the one place that decides when a worker may end (I4)."""
+
+from brood_engine.core import (
+    admission,
+    claims,
+    dependencies,
+    fanout,
+    retries,
+    rows,
+    sessions,
+    transitions,
+)
+from brood_engine.core.model import is_failure
+from brood_engine.core.registry import Family, Registry
+from brood_engine.core.worker import Halting, Joining, Running, Settled, Waiting, Worker
+from brood_protocol.data import Err, Outcome
+
+
+def advance_all(registry: Registry) -> None:
+    """Carry the last transition as far as it goes, but start nothing."""
+    while registry.to_advance or registry.sessions_to_advance:
+        if registry.to_advance:
+            _advance(registry, registry.to_advance.popleft())
+        else:
+            sessions.advance(registry, registry.sessions_to_advance.popitem()[0])
+
+
+def before_commit(registry: Registry, may_start: bool) -> bool:
+    """Do a batch of the backlog, and start what has room. True if more remains to be done."""
+    for _ in range(min(len(registry.backlog), registry.batch)):
+        item, _ = registry.backlog.popitem(last=False)
+        if isinstance(item, Worker):
+            registry.to_advance.append(item)
+        else:
+            registry.sessions_to_advance[item] = None
+        advance_all(registry)
+        if registry.is_batch_full:
+            break
+    has_more = False
+    while may_start and registry.queue and not has_more:
+        has_more = admission.admit(registry)
+        if not registry.to_advance:
+            break
+        advance_all(registry)
+    return has_more or bool(registry.backlog)
+
+
+def resume(registry: Registry) -> None:
+    """Take up again, in a registry fresh from the journal, whatever was put off or queued."""
+    for worker in list(registry.workers.values()):
+        if worker.stop or isinstance(worker.state, Halting):
+            transitions.stop_children(registry, worker)
+    for session in registry.by_serial.values():
+        if session.session.cancelled is not None:
+            sessions.stop_all(registry, session, "session_closed")
+        if session.session.closing or session.session.closed is not None:
+            registry.sessions_to_advance[session] = None
+    registry.to_advance.extend(registry.workers.values())
+    advance_all(registry)
+
+
+def pass_time(registry: Registry) -> None:
+    """Act on every deadline, retry and expiry up to now, earliest first."""
+    while (timer := registry.next_timer()) and timer[0] <= registry.now.steady:
+        when, worker = timer
+        if worker.outcome:
+            claims.expire(registry, worker)
+        elif when == worker.deadline:
+            worker.deadline = None
+            registry.changed(worker)
+            transitions.stop(registry, worker, transitions.timing_out(worker))
+        else:
+            transitions.wait_for(worker, "retry")
+            registry.set_timer(worker)
+            registry.to_advance.append(worker)
+        advance_all(registry)
+
+
+def _advance(registry: Registry, worker: Worker) -> None:
+    match state := worker.state:
+        case Waiting() if reason := registry.pending_stops.get(worker.id):
+            transitions.stop(registry, worker, reason)
+        case Waiting() if worker.processes is None:
+            admission.review(registry, worker, state)
+        case Running() if worker.fan:
+            fanout.advance(registry, worker, worker.fan)
+            if worker.kind == "par":
+                admission.offer_next_body(registry, worker)
+        case Joining():
+            _join_children(registry, worker)
+        case Halting() if not worker.has_body_processes:
+            family = registry.families.get(worker.id)
+            if family is None or _is_rid_of_children(registry, worker, family):
+                _settle(registry, worker)
+        case Settled():
+            claims.start_retention(registry, worker)
+
+
+def _join_children(registry: Registry, owner: Worker) -> None:
+    if owner in registry.backlog:
+        return
+    for _ in range(registry.batch):
+        child = next(filter(_is_joinable, registry.children_of(owner)), None)
+        if child is None:
+            transitions.halt(registry, owner, transitions.OK)
+            return
+        if (outcome := child.outcome) is None:
+            return
+        claims.join(registry, owner, child)
+        if is_failure(outcome):
+            claims.blame(registry, owner, child)
+            transitions.halt(registry, owner, transitions.passed_on(child, outcome))
+            return
+    registry.backlog[owner] = None
+
+
+def _is_joinable(child: Worker) -> bool:
+    return not (child.claim or child.discarded or child.is_service or child.is_open_gather)
+
+
+def _is_rid_of_children(registry: Registry, owner: Worker, family: Family) -> bool:
+    if family.undead:
+        # Newest first: the oldest die first, and services tend to be among them.
+        if all(child.is_service for child in reversed(family.undead.values())):
+            transitions.stop_children(registry, owner, services=True)
+        return False
+    if owner in registry.backlog:
+        return False
+    wanted = (child for child in family.listed.values() if _may_collect(owner, child))
+    batch = [child for child, _ in zip(wanted, range(registry.batch), strict=False)]
+    for child in batch:
+        _collect(registry, child)
+    if len(batch) == registry.batch:
+        registry.backlog[owner] = None
+    return len(batch) < registry.batch
+
+
+def _may_collect(owner: Worker, child: Worker) -> bool:
+    """A halting owner claims a settled child, unless that would hide a failure (I11)."""
+    if child.claim or not (owner.abandoned and child.failed_unobserved):
+        return not child.claim
+    reason = child.stop.reason if child.stop and child.culprit is None else None
+    return reason is not None and (
+        reason == sessions.CLOSED
+        or (isinstance(reason, Err) and reason.error.reason == "cancelled")
+        or (owner.stop is not None and reason == owner.stop.reason and owner.kind != "gather")
+    )
+
+
+def _collect(registry: Registry, child: Worker) -> None:
+    claims.name_to_owner(registry, child)
+    claims.claim(registry, child)
+
+
+def _settle(registry: Registry, worker: Worker) -> None:
+    outcome = transitions.settle(registry, worker)
+    if worker.claim:
+        claims.name_to_owner(registry, worker)
+    registry.changed(worker)
+    registry.notify(worker)  # the earliest waiter claims it (I1)
+    # The owner is the last claimer, and has its turn before the event says who has seen what.
+    if owner := registry.owner_of(worker):
+        _tell_owner(registry, owner, worker, outcome)
+    claims.start_retention(registry, worker)
+    dependencies.settled(registry, worker)
+    if worker.announced:
+        registry.changes.events.append(rows.done_event(worker, *registry.stamp()))
+
+
+def _tell_owner(registry: Registry, owner: Worker, child: Worker, outcome: Outcome) -> None:
+    if owner.fan:
+        fanout.body_settled(registry, owner, owner.fan, child, outcome)
+    elif child.is_attempt:
+        retries.attempt_settled(registry, owner, child, outcome)
+    elif _is_lost_service(child, outcome) and not (owner.stop or isinstance(owner.state, Halting)):
+        claims.blame(registry, owner, child)
+        transitions.stop(registry, owner, transitions.passed_on(child, outcome))
+    if isinstance(owner.state, Halting) and _may_collect(owner, child):
+        _collect(registry, child)
+
+
+def _is_lost_service(worker: Worker, outcome: Outcome) -> bool:
+    """It has ended though nobody asked it to, or said that its ending does not matter."""
+    was_cancelled = isinstance(outcome, Err) and outcome.error.reason == "cancelled"
+    return worker.is_service and is_failure(outcome) and not (was_cancelled or worker.discarded)

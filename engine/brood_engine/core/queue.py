@@ -1,0 +1,55 @@
+"""The workers that wait for nothing but room, in the order in which they get it."""
+
+import heapq
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from brood_engine.core.worker import Worker
+
+
+class Lane(NamedTuple):
+    """What decides whether a worker has room. So only the first in each lane need be tried."""
+
+    session: int
+    pool: str | None
+    lender: int | None
+    is_par: bool
+
+
+class Queue:
+    def __init__(self) -> None:
+        self._lanes: dict[Lane, list[tuple[int, int]]] = {}
+        self._members: dict[int, tuple[Worker, Lane]] = {}
+        self._last_turn: dict[int, int] = {}
+        self._turns = itertools.count()
+
+    def __bool__(self) -> bool:
+        return bool(self._lanes)
+
+    def add(self, worker: Worker, lane: Lane) -> None:
+        if worker.id not in self._members:
+            self._members[worker.id] = worker, lane
+            heapq.heappush(self._lanes.setdefault(lane, []), (-worker.schedule.priority, worker.id))
+
+    def remove(self, worker: Worker) -> None:
+        """Its entry stays in the heap, and is dropped when it reaches the top."""
+        self._members.pop(worker.id, None)
+
+    def take_turn(self, session: int) -> None:
+        self._last_turn[session] = next(self._turns)
+
+    def forget_session(self, session: int) -> None:
+        self._last_turn.pop(session, None)
+
+    def heads(self) -> Iterator[tuple[Worker, Lane]]:
+        """The first of each lane: by priority, then the session whose turn it is, then age."""
+        heads = []
+        for lane, heap in list(self._lanes.items()):
+            while heap and not ((member := self._members.get(heap[0][1])) and member[1] == lane):
+                heapq.heappop(heap)
+            if heap:
+                heads.append((heap[0][0], self._last_turn.get(lane.session, -1), heap[0][1]))
+            else:
+                del self._lanes[lane]
+        return (self._members[number] for _, _, number in sorted(heads))

@@ -1,0 +1,167 @@
+"""What the journal stores, as JSON. This is its format, apart from the tables in `schema`.
+
+A new field needs a default. Any other change needs a new `schema.VERSION` and a migration, and so
+does such a change to a type that these records embed; a test compares them with the saved format.
+"""
+
+import operator
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from brood_engine.core import process_env
+from brood_engine.core.model import AT_ONCE, NO_PLAN, Plan, Schedule, Tether
+from brood_engine.core.streams import EMPTY, Layout, Source
+from brood_engine.core.worker import (
+    Claim,
+    Fan,
+    Halting,
+    Joining,
+    Kind,
+    Processes,
+    Running,
+    Settled,
+    State,
+    Stop,
+    Waiting,
+    Worker,
+)
+from brood_protocol.bodies import Body
+from brood_protocol.data import Outcome, Process, Usage, WaitReason
+
+
+class StateRecord(Struct, omit_defaults=True, gc=False):
+    name: str
+    waiting: WaitReason = "cap"
+    since: float = 0.0
+    until: float | None = None
+    stop: Outcome | None = None
+    cooperative: bool = False
+    outcome: Outcome | None = None
+    elapsed: float = 0.0
+    at: float = 0.0
+
+
+class WorkerRecord(Struct, omit_defaults=True, gc=False):
+    state: StateRecord
+    id: int
+    kind: Kind
+    session: str
+    session_serial: int
+    title: str
+    command: str
+    born: float
+    born_at: float
+    owner: int | None = None
+    in_gather: bool = False
+    depth: int = 1
+    index: int | None = None
+    is_attempt: bool = False
+    meta: Any = None
+    announced: bool = False
+    announces: bool = False
+    watched: bool = False
+    has_pty: bool = False
+    is_service: bool = False
+    schedule: Schedule = AT_ONCE
+    plan: Plan = NO_PLAN
+    deadline: float | None = None
+    tether: Tether | None = None
+    lender: int | None = None
+    ready: bool = False
+    abandoned: bool = False
+    processes: Processes | None = None
+    pid: int | None = None
+    host: str | None = None
+    cut_off: list[Process] | None = None
+    fan: Fan | None = None
+    attempts: int = 0
+    last_attempt: int | None = None
+    waited: float = 0.0
+    usage: Usage | None = None
+    stdout: Layout = EMPTY
+    stderr: Layout = EMPTY
+    value: Layout = EMPTY
+    disk: int = 0
+    has_children: bool = False
+    culprit: int | None = None
+    claim: Claim | None = None
+    observed: bool = False
+    discarded: bool = False
+    named: bool = False
+    shared: bool = False
+    expires: float | None = None
+    expired: bool = False
+    output_deleted: bool = False
+    purge: float | None = None
+    keys: tuple[str, ...] = ()
+
+
+class TextRecord(Struct):
+    """The part of a `WorkerRecord` that a search of the history reads."""
+
+    title: str
+    command: str
+
+
+class BodiesRecord(Struct, omit_defaults=True):
+    bodies: list[Body]
+    titles: list[str] | None = None
+
+
+encode = msgspec.json.Encoder().encode
+decode_text = msgspec.json.Decoder(TextRecord).decode
+decode_layout = msgspec.json.Decoder(Layout).decode
+decode_source = msgspec.json.Decoder(Source).decode
+_decode_worker = msgspec.json.Decoder(WorkerRecord).decode
+
+# Every other field has the same name in both, so these copy them without a loop in Python.
+_to_record = operator.attrgetter(*WorkerRecord.__struct_fields__[1:])
+_to_worker = operator.attrgetter(*Worker.__struct_fields__)
+
+
+def encode_worker(worker: Worker) -> bytes:
+    return encode(WorkerRecord(_state_record(worker.state), *_to_record(worker)))
+
+
+def decode_worker(text: bytes) -> Worker:
+    record = _decode_worker(text)
+    worker = Worker(*_to_worker(record))
+    worker.state = _state(record.state)
+    if env := worker.plan.env:
+        env = structs.replace(env, environ=process_env.shared(env.environ))
+        worker.plan = structs.replace(worker.plan, env=env)
+    return worker
+
+
+def _state_record(state: State) -> StateRecord:
+    if isinstance(state, Waiting):
+        return StateRecord("waiting", state.reason, state.since, state.until)
+    if isinstance(state, Joining):
+        return StateRecord("joining")
+    if isinstance(state, Running):
+        record = StateRecord("running")
+    elif isinstance(state, Halting):
+        record = StateRecord("halting", outcome=state.ending)
+    else:
+        record = StateRecord("settled", outcome=state.outcome, elapsed=state.elapsed, at=state.at)
+    if state.stop:
+        record.stop, record.cooperative = state.stop.reason, state.stop.cooperative
+    return record
+
+
+def _state(record: StateRecord) -> State:
+    stop = Stop(record.stop, record.cooperative) if record.stop else None
+    match record.name, record.outcome:
+        case "waiting", _:
+            return Waiting(record.waiting, record.since, record.until)
+        case "running", _:
+            return Running(stop)
+        case "joining", _:
+            return Joining()
+        case "halting", ending if ending:
+            return Halting(ending, stop)
+        case "settled", outcome if outcome:
+            return Settled(outcome, record.elapsed, record.at, stop)
+    raise msgspec.ValidationError(f"a worker's state is {record}")
