@@ -15,15 +15,15 @@ CANNOT_START = 126
 NOT_FOUND = 127
 
 
-def ending_of(outcome: dict[str, Any]) -> dict[str, Any]:
+def details_of(outcome: dict[str, Any]) -> dict[str, Any]:
     """Where an outcome keeps its status, its message and the worker in which it arose."""
-    ending: dict[str, Any] = outcome.get("error", outcome)
-    return ending
+    details: dict[str, Any] = outcome.get("error", outcome)
+    return details
 
 
 def reason_of(outcome: dict[str, Any]) -> str:
     """An error's reason, or the kind of any other outcome."""
-    return str(ending_of(outcome).get("reason", outcome["kind"]))
+    return str(details_of(outcome).get("reason", outcome["kind"]))
 
 
 def status_of(outcome: dict[str, Any] | Outcome) -> int:

@@ -16,8 +16,8 @@ from brood.cli.arguments import Arguments
 from brood.cli.client import Client, Refused
 from brood.cli.control import send
 from brood.cli.failure import Failure
-from brood.cli.results import copy, in_words
-from brood.cli.threads import together
+from brood.cli.results import copy, describe_end
+from brood.cli.threads import in_threads
 
 _LEAVE = b"\x1d"  # Ctrl-]
 _SCROLLBACK = 16 << 10
@@ -43,12 +43,12 @@ def attach(client: Client, args: Arguments) -> None:
     console.tell(f"attached to worker {worker}; Ctrl-] leaves it running")
     try:
         with Keyboard(client, worker, _LEAVE) as keyboard:
-            beside = (keyboard.listen, keyboard.send)
-            together(lambda: copy(reader, "stdout"), beside=beside)
+            background = (keyboard.listen, keyboard.send)
+            in_threads(lambda: copy(reader, "stdout"), background=background)
     except _Detached:
         ending = f"worker {worker} runs on; come back with: brood attach {worker}"
     else:
-        ending = in_words(client.ask("worker", id=worker))
+        ending = describe_end(client.ask("worker", id=worker))
     finally:
         console.reset_terminal()
         if size := row.get("terminal"):

@@ -9,7 +9,7 @@ from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments, Misuse
 from brood.cli.client import Client, Refused, explain
-from brood.cli.results import in_words
+from brood.cli.results import describe_end
 from brood.status import OWN_ERROR
 
 
@@ -21,7 +21,7 @@ def cancel(client: Client, args: Arguments) -> int:
         ids = [row["id"] for row in chosen]
         for row in chosen:
             if not args.keep and _failed_unseen(row):  # cancelling claims it, so say it now
-                console.tell(in_words(row))
+                console.tell(describe_end(row))
     else:
         ids = list(dict.fromkeys(args.ids))
     rows = _cancel_each(client, ids, args)

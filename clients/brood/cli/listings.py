@@ -11,7 +11,7 @@ from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.codec import encode
 from brood.cli.table import Styled, print_record, print_rows
-from brood.status import ending_of
+from brood.status import details_of
 from brood_common.text import format_duration, format_size
 
 TYPE_CHECKING = False
@@ -50,7 +50,7 @@ def worker(client: Client, args: Arguments) -> None:
             "command": row["command"],
             "session": row["session"],
             "started": local_time(row["started"]),
-            "error": ending_of(outcome).get("message"),
+            "error": details_of(outcome).get("message"),
             "cpu": usage and format_duration(usage["cpu"]),
             "memory": usage and format_size(usage["max_rss"]),
             "kept for": None if retention is None else format_duration(retention),

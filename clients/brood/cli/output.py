@@ -45,9 +45,9 @@ def logs(client: Client, args: Arguments) -> int:
         return report_missing(args.id, sum(_show(client, args, stream) for stream in streams))
     from functools import partial
 
-    from brood.cli.threads import together
+    from brood.cli.threads import in_threads
 
-    missing = together(*(partial(_show, client, args, stream) for stream in streams))
+    missing = in_threads(*(partial(_show, client, args, stream) for stream in streams))
     return report_missing(args.id, sum(missing))
 
 

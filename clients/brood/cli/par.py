@@ -11,11 +11,11 @@ from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.failure import Failure
 from brood.cli.progress import ProgressBar
-from brood.cli.results import conclude, in_words
+from brood.cli.results import conclude, describe_end
 from brood.cli.run import Foreground
 from brood.cli.spawn import worker_params
 from brood.cli.template import Template
-from brood.status import ending_of, reason_of
+from brood.status import details_of, reason_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class _Par(Foreground):
         self._bar = ProgressBar()
         self.write = self._bar.write
 
-    def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
+    def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
         if not os.isatty(console.STDERR) or os.environ.get("TERM") == "dumb":
             return super().stream(worker)
         try:
@@ -66,10 +66,10 @@ class _Par(Foreground):
         failed = sorted(filter(_failed, result.get("children") or ()), key=lambda c: c["index"])
         for child in failed:
             item = self._items[child["index"]].decode(errors="backslashreplace")
-            console.tell(in_words({**child, "title": item}))
+            console.tell(describe_end({**child, "title": item}))
         if len(failed) > 1:
             console.tell(f"{len(failed)} of {len(self._items)} items failed")
-        origin = ending_of(result["outcome"]).get("worker", result["id"])
+        origin = details_of(result["outcome"]).get("worker", result["id"])
         return conclude(result, missing, explained=bool(failed) and origin != result["id"])
 
 

@@ -8,7 +8,7 @@ from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
-from brood.status import OWN_ERROR, ending_of, reason_of, status_of
+from brood.status import OWN_ERROR, details_of, reason_of, status_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,12 +61,12 @@ def _writer(
 def conclude(result: Json, missing: int, explained: bool = False) -> int:
     """Explain an outcome that the worker's own output does not, and give the exit status."""
     outcome = result["outcome"]
-    ending = ending_of(outcome)
-    if traceback := ending.get("traceback"):  # a Python body leaves it to its caller to print
+    details = details_of(outcome)
+    if traceback := details.get("traceback"):  # a Python body leaves it to its caller to print
         console.write(console.STDERR, traceback.rstrip("\n").encode() + b"\n")
-    its_own = ending.get("worker", result["id"]) == result["id"]
+    its_own = details.get("worker", result["id"]) == result["id"]
     if not (explained or (its_own and reason_of(outcome) in _SELF_EVIDENT)):
-        console.tell(in_words(result))
+        console.tell(describe_end(result))
     incomplete = report_missing(result["id"], missing)
     return status_of(outcome) or incomplete
 
@@ -81,7 +81,7 @@ def report_missing(worker: int, missing: int) -> int:
     return OWN_ERROR
 
 
-def in_words(ended: Json, what: str = "worker") -> str:
+def describe_end(ended: Json, what: str = "worker") -> str:
     """Such as `worker 7 (building) timed out`, from a result, a child or a settled row.
 
     The words are the protocol's own, at the price of importing msgspec once something has failed.

@@ -51,11 +51,11 @@ class Foreground:
             return status_of(result["outcome"])
         return self.conclude(result, replay(self.client, result) if missing is None else missing)
 
-    def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
+    def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
         """The result, and the count of bytes that were lost on the way."""
         from functools import partial
 
-        from brood.cli.threads import together
+        from brood.cli.threads import in_threads
 
         streams = () if self._args.json else console.STREAMS
         readers = {name: OutputReader(self.client.transport, worker, name) for name in streams}
@@ -73,7 +73,7 @@ class Foreground:
             return result
 
         copies = [partial(copy, reader, name, self.write) for name, reader in readers.items()]
-        answer, *missing = together(claim, *copies, beside=beside)
+        answer, *missing = in_threads(claim, *copies, background=background)
         if isinstance(answer, Refused):
             raise answer
         return answer, sum(missing)
@@ -94,7 +94,7 @@ class Foreground:
 class _WithStdin(Foreground):
     quick = 0
 
-    def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
+    def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
         from brood.cli.control import send_stdin
 
         def feed() -> None:
@@ -109,7 +109,7 @@ class _WithStdin(Foreground):
 class _WithTerminal(Foreground):
     quick = 0
 
-    def stream(self, worker: int, *beside: Callable[[], object]) -> tuple[Json, int]:
+    def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
         from brood.cli.attach import Keyboard
 
         with Keyboard(self.client, worker) as keyboard:

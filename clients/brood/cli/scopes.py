@@ -9,10 +9,10 @@ from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.failure import Failure
 from brood.cli.grammar import text
-from brood.cli.results import conclude, in_words, replay, report_missing, view
+from brood.cli.results import conclude, describe_end, replay, report_missing, view
 from brood.cli.signals import Interrupted
 from brood.cli.spawn import environment_params, given_variables
-from brood.status import DEADLINE_PASSED, ending_of, status_of
+from brood.status import DEADLINE_PASSED, details_of, status_of
 from brood_common.home import scope_variables
 from brood_common.text import format_duration, printable
 
@@ -91,10 +91,10 @@ def _join(client: Client, args: Arguments, gather: int) -> int:
     if refusal is None:
         return status
     failure = refusal.data["result"]
-    words = in_words(failure, "gather" if failure["id"] == gather else "worker")
-    ending = ending_of(failure["outcome"])
-    if ending.get("worker") == failure["id"] != gather and ending["command"] != failure["title"]:
-        words += f"; its command: {ending['command'][:_TITLE_LENGTH]}"
+    words = describe_end(failure, "gather" if failure["id"] == gather else "worker")
+    details = details_of(failure["outcome"])
+    if details.get("worker") == failure["id"] != gather and details["command"] != failure["title"]:
+        words += f"; its command: {details['command'][:_TITLE_LENGTH]}"
     console.tell(words)
     return conclude(failure, 0, explained=True)
 
@@ -118,5 +118,5 @@ def _close(client: Client, args: Arguments, name: str | None, wait: bool) -> int
     report = client.change("session.close", session=name, running="wait" if wait else "cancel")
     console.show(args, report)
     for row in report["unobserved"]:
-        console.tell(f"{in_words(row)}, and nobody awaited it; see: brood logs {row['id']}")
+        console.tell(f"{describe_end(row)}, and nobody awaited it; see: brood logs {row['id']}")
     return next((status_of(row["state"]["outcome"]) for row in report["unobserved"]), 0)

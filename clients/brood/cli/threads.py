@@ -6,8 +6,10 @@ from threading import Thread
 from typing import Any
 
 
-def together(*tasks: Callable[[], Any], beside: Iterable[Callable[[], Any]] = ()) -> list[Any]:
-    """The values of `tasks`, or the first exception of any. Those `beside` need not end.
+def in_threads(
+    *tasks: Callable[[], Any], background: Iterable[Callable[[], Any]] = ()
+) -> list[Any]:
+    """The values of `tasks`, or the first exception of any. Those `background` need not end.
 
     The threads are daemons, unlike an executor's: a blocked call cannot be interrupted, and this
     process is about to exit.
@@ -20,7 +22,7 @@ def together(*tasks: Callable[[], Any], beside: Iterable[Callable[[], Any]] = ()
         except BaseException as error:
             ended.put((index, None, error))
 
-    for numbered in enumerate([*tasks, *beside]):
+    for numbered in enumerate([*tasks, *background]):
         Thread(target=perform, args=numbered, daemon=True).start()
     values: dict[int, Any] = {}
     while len(values) < len(tasks):

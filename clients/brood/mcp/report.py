@@ -4,9 +4,9 @@ import contextlib
 
 from brood.errors import BroodError
 from brood.mcp import unseen, wording
-from brood.mcp.ledger import ROOM, Ledger, Reply
 from brood.mcp.lines import Lines
 from brood.mcp.session import EngineSession
+from brood.mcp.tracker import ROOM, Reply, ReplyTracker
 from brood_protocol.data import Done, Pending, WorkerRow
 
 _LEAST_OUTPUT = 300  # bytes that each worker in a reply is sure of
@@ -14,7 +14,7 @@ _LAST_LINE = 300
 
 
 async def report(
-    engine: EngineSession, ledger: Ledger, lines: Lines, remarks: dict[int, str]
+    engine: EngineSession, tracker: ReplyTracker, lines: Lines, remarks: dict[int, str]
 ) -> Reply:
     """`remarks` has the workers, each with a sentence to follow its status, or with none."""
     # Rows are read before output, so that "finished" never comes with output still missing.
@@ -30,7 +30,7 @@ async def report(
         headings.append(heading)
         room -= cost
     rows, held = rows[: len(headings)], rows[len(headings) :]
-    starts = [0 if row.id in ledger.collected else ledger.seen[row.id] for row in rows]
+    starts = [0 if row.id in tracker.collected else tracker.seen[row.id] for row in rows]
     outputs = [await unseen.fetch(engine, r.id, s) for r, s in zip(rows, starts, strict=True)]
     shares = unseen.share([output.need for output in outputs], room)
     parts = []

@@ -10,9 +10,9 @@ from mcp.types import CallToolResult, InputRequiredResult, ToolAnnotations
 from pydantic import ValidationError
 
 from brood.endpoint import Unreachable
-from brood.mcp.ledger import Ledger, Reply
 from brood.mcp.session import EngineSession, reason
 from brood.mcp.tools import Tools
+from brood.mcp.tracker import Reply, ReplyTracker
 from brood_protocol import __version__
 from brood_protocol.errors import Refusal
 
@@ -32,31 +32,31 @@ def serve(session: str | None) -> None:
 
 async def _serve(session: str | None) -> None:
     engine = EngineSession(session)
-    ledger = Ledger(engine)
-    serving = asyncio.create_task(_Server(ledger, Tools(engine, ledger)).run_stdio_async())
+    tracker = ReplyTracker(engine)
+    serving = asyncio.create_task(_Server(tracker, Tools(engine, tracker)).run_stdio_async())
     signalled: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, signalled.put_nowait, number)
     stopping = asyncio.create_task(signalled.get())
     await asyncio.wait([serving, stopping], return_when=asyncio.FIRST_COMPLETED)
-    await asyncio.wait([asyncio.create_task(_leave(ledger, engine))], timeout=_CLOSE_TIMEOUT)
+    await asyncio.wait([asyncio.create_task(_leave(tracker, engine))], timeout=_CLOSE_TIMEOUT)
     if stopping.done():  # the SDK reads stdin in a thread that nothing can interrupt
         signal.signal(stopping.result(), signal.SIG_DFL)
         signal.raise_signal(stopping.result())
     await serving
 
 
-async def _leave(ledger: Ledger, engine: EngineSession) -> None:
-    await ledger.flush()
+async def _leave(tracker: ReplyTracker, engine: EngineSession) -> None:
+    await tracker.flush()
     await engine.close()
 
 
 class _Server(MCPServer[None]):
-    def __init__(self, ledger: Ledger, tools: Tools) -> None:
+    def __init__(self, tracker: ReplyTracker, tools: Tools) -> None:
         super().__init__(
             "brood", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING"
         )
-        self._ledger = ledger
+        self._tracker = tracker
         read_only = (tools.await_, tools.output, tools.workers)
         for tool in tools.run, tools.await_, tools.output, tools.send, tools.cancel, tools.workers:
             self.add_tool(
@@ -79,7 +79,7 @@ class _Server(MCPServer[None]):
             ):
                 raise
             reply = Reply(f"{name[:40]}: {_explain(cause)[:2000]}", failed=True)
-            return await self._ledger.deliver(reply, ask=not isinstance(cause, Unreachable))
+            return await self._tracker.deliver(reply, ask=not isinstance(cause, Unreachable))
 
     async def _refuse_unknown(self, name: str, arguments: dict[str, Any]) -> None:
         """The SDK would drop them, and the model would believe that they had worked."""

@@ -12,11 +12,11 @@ from pydantic import BeforeValidator, Field
 from brood.errors import InvalidParams
 from brood.mcp import waits, wording
 from brood.mcp.keys import keystrokes
-from brood.mcp.ledger import ROOM, Ledger, Reply
 from brood.mcp.lines import Lines
 from brood.mcp.report import report
 from brood.mcp.selection import select
 from brood.mcp.session import EngineSession, reason
+from brood.mcp.tracker import ROOM, Reply, ReplyTracker
 from brood.mcp.waits import Condition, Until
 from brood_common.text import printable
 from brood_protocol.data import Done, SessionOwner, WorkerRow
@@ -54,8 +54,8 @@ class _Unusable(str):
 
 
 class Tools:
-    def __init__(self, engine: EngineSession, ledger: Ledger) -> None:
-        self._engine, self._ledger, self._lines = engine, ledger, Lines(engine)
+    def __init__(self, engine: EngineSession, tracker: ReplyTracker) -> None:
+        self._engine, self._tracker, self._lines = engine, tracker, Lines(engine)
         self._starting: set[asyncio.Task[WorkerRow]] = set()
 
     async def run(
@@ -87,7 +87,7 @@ class Tools:
         spawned: asyncio.Task[WorkerRow] = asyncio.create_task(spawn)
         try:
             worker = (await asyncio.shield(spawned)).id
-            with self._ledger.attending([worker]):
+            with self._tracker.holding_notices([worker]):
                 if until or not interactive:
                     remark = await self._wait(worker, until, timeout, 0)
                 elif await waits.for_prompt(self._engine, worker, timeout):
@@ -113,12 +113,12 @@ class Tools:
         instead of sleeping or polling. If they outlast `timeout`, await them again."""
         workers = list(dict.fromkeys(ids or [])) or await self._uncollected()
         if not workers:
-            return await self._ledger.deliver(Reply("There is nothing to await."))
+            return await self._tracker.deliver(Reply("There is nothing to await."))
         for worker in workers:
             await self._engine.row(worker)  # a wrong id is refused before the wait, not after it
         if any:
-            workers = [w for w in workers if w not in self._ledger.collected] or workers
-        with self._ledger.attending(workers):
+            workers = [w for w in workers if w not in self._tracker.collected] or workers
+        with self._tracker.holding_notices(workers):
             tasks = {w: asyncio.create_task(self._wait(w, until, timeout)) for w in workers}
             try:
                 when = asyncio.FIRST_COMPLETED if any else asyncio.ALL_COMPLETED
@@ -140,12 +140,12 @@ class Tools:
         runs or after. Use this instead of running it again. With only `id`: what is new."""
         row = await self._engine.row(id)
         if grep is None and tail is None and from_line is None:
-            with self._ledger.attending([id]):
+            with self._tracker.holding_notices([id]):
                 return await self._tell({id: ""})
         status = wording.status(row)
         room = ROOM - len(status.encode()) - 1
         lines = await select(self._lines, id, grep, tail, from_line or 1, room)
-        return await self._ledger.deliver(Reply(f"{status} {lines}"))
+        return await self._tracker.deliver(Reply(f"{status} {lines}"))
 
     async def send(
         self,
@@ -166,7 +166,7 @@ class Tools:
         if not (typed := keystrokes(text, keys or [])):
             raise ToolError("give `text` or `keys`; to wait without typing, use await")
         row = await self._engine.row(id)
-        with self._ledger.attending([id]):
+        with self._tracker.holding_notices([id]):
             if isinstance(row.state, Done):
                 return await self._tell({id: "It had ended, so nothing was sent."}, failed=True)
             offset = await self._type(row, typed, max(timeout, _LEAST_WRITE_WAIT))
@@ -185,8 +185,8 @@ class Tools:
         else:
             rows = [row for row in await self._own() if row.left or not isinstance(row.state, Done)]
         if not rows:
-            return await self._ledger.deliver(Reply("Nothing is running."))
-        with self._ledger.attending([row.id for row in rows]):
+            return await self._tracker.deliver(Reply("Nothing is running."))
+        with self._tracker.holding_notices([row.id for row in rows]):
             await asyncio.gather(*(self._engine.call("cancel", id=row.id) for row in rows))
             return await self._tell({row.id: _cancel_remark(row) for row in rows}, failed=False)
 
@@ -201,11 +201,11 @@ class Tools:
                 lines.append(f"and {len(rows) - len(lines) + 1} more")
                 break
             lines.append(line)
-        return await self._ledger.deliver(Reply("\n".join(lines)))
+        return await self._tracker.deliver(Reply("\n".join(lines)))
 
     async def _own(self) -> list[WorkerRow]:
         """The session's own workers. Those that a command spawns are part of that command."""
-        await self._ledger.flush()
+        await self._tracker.flush()
         rows: list[WorkerRow] = await self._engine.call("workers")
         return [row for row in rows if isinstance(row.owner, SessionOwner)]
 
@@ -220,7 +220,7 @@ class Tools:
             await waits.for_end(self._engine, worker, timeout)
             return ""
         if offset is None:
-            offset = await waits.line_start(self._engine, worker, self._ledger.seen[worker])
+            offset = await waits.line_start(self._engine, worker, self._tracker.seen[worker])
         try:
             return until.report(
                 await waits.for_condition(self._engine, worker, until, timeout, offset)
@@ -244,18 +244,18 @@ class Tools:
                 "cancel it, and run it again with interactive=true"
             )
         await self._engine.call("signal", id=row.id, signal="SIGINT")
-        return self._ledger.seen[row.id]
+        return self._tracker.seen[row.id]
 
     async def _tell(self, remarks: dict[int, str], failed: bool | None = None) -> CallToolResult:
-        reply = await report(self._engine, self._ledger, self._lines, remarks)
+        reply = await report(self._engine, self._tracker, self._lines, remarks)
         unusable = any(isinstance(remark, _Unusable) for remark in remarks.values())
         reply.failed = (reply.failed or unusable) if failed is None else failed
-        return await self._ledger.deliver(reply)
+        return await self._tracker.deliver(reply)
 
     def _note_interrupted(self, spawned: asyncio.Task[WorkerRow]) -> None:
         self._starting.discard(spawned)
         if not spawned.cancelled() and not spawned.exception():
-            self._ledger.note(spawned.result().id, wording.interrupted(spawned.result()))
+            self._tracker.note(spawned.result().id, wording.interrupted(spawned.result()))
 
 
 def _cancel_remark(before: WorkerRow) -> str:

@@ -35,13 +35,13 @@ class Reply:
     """The workers whose result it gives."""
 
 
-class Ledger:
+class ReplyTracker:
     def __init__(self, engine: EngineSession) -> None:
         self._engine = engine
         self.seen: dict[int, int] = {}
         self.collected: set[int] = set()
         self._notices: dict[int, str] = {}
-        self._attended: Counter[int] = Counter()
+        self._held: Counter[int] = Counter()
         self._after = 0
         self._claims: set[asyncio.Task[None]] = set()
         engine.on_new_journal.append(self._forget)
@@ -50,15 +50,15 @@ class Ledger:
         self.seen, self.collected, self._notices, self._after = {}, set(), {}, 0
 
     @contextlib.contextmanager
-    def attending(self, workers: list[int]) -> Iterator[None]:
+    def holding_notices(self, workers: list[int]) -> Iterator[None]:
         """While one call is about these workers, no other call's reply gives their notices."""
-        self._attended += Counter(workers)
+        self._held += Counter(workers)
         for worker in workers:
             self.seen.setdefault(worker, 0)
         try:
             yield
         finally:
-            self._attended -= Counter(workers)
+            self._held -= Counter(workers)
 
     def note(self, worker: int, notice: str) -> None:
         """Tell this in the next reply, unless the worker's ending is there to be told."""
@@ -94,7 +94,7 @@ class Ledger:
             self._after = max(self._after, page.next)
 
     def _take_notices(self) -> str:
-        due = [worker for worker in self._notices if worker not in self._attended]
+        due = [worker for worker in self._notices if worker not in self._held]
         lines: list[str] = []
         room = _NOTICES
         for worker in due:
