@@ -143,7 +143,8 @@ class Result(Record, frozen=True):
     """A settled worker's output and ending.
 
     `cut_off` still held its streams long after it had failed, and were stopped, so the output may
-    lack their last lines.
+    lack their last lines. For a command in a shell, `cwd` is the shell's directory after it, and
+    `shell_warning` says why its changes were not kept, where that is not obvious.
     """
 
     id: int
@@ -158,6 +159,8 @@ class Result(Record, frozen=True):
     children: list[Child] | None = None
     cut_off: list[Process] | None = None
     attempts: int = 0
+    cwd: str | None = None
+    shell_warning: str | None = None
 
 
 class Pending(Tagged, frozen=True, tag="pending"):
@@ -280,6 +283,7 @@ class WorkerRow(Record, frozen=True):
     attempt: int = 0
     service: bool = False
     ready: bool = False
+    shell: str | None = None
 
 
 class Chunk(Record, frozen=True):
@@ -297,6 +301,34 @@ class Written(Record, frozen=True):
 
     written: int
     next: int
+
+
+class Cursor(Record, frozen=True):
+    """A place on a screen, from 0."""
+
+    row: int
+    col: int
+
+
+class Screen(Record, frozen=True):
+    """What a terminal shows once it has been given stdout up to `next`.
+
+    `full_screen`: the program draws at places of its own choosing, as an editor does, so its
+    output makes sense only as a screen.
+    """
+
+    lines: list[str]
+    cursor: Cursor
+    full_screen: bool
+    next: int
+
+
+class ShellRow(Record, frozen=True):
+    """A shell. Its next command starts in `cwd`, from a state of `size` bytes."""
+
+    shell: str
+    cwd: str
+    size: int
 
 
 class Match(Record, frozen=True):

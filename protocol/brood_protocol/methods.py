@@ -37,6 +37,7 @@ _TABLE = (
     Method("read", p.Read, data.Chunk, "Read part of a stream, also after the claim."),
     Method("write", p.Write, data.Written, "Send input to a worker that has `stdin` or a `pty`."),
     Method("resize", p.Resize, None, "Change the size of a worker's terminal."),
+    Method("screen", p.Look, data.Screen, "Give what a worker's terminal shows."),
     Method("signal", p.Signal, None, "Send a signal to a worker's foreground process group."),
     Method(
         "wait_for", p.WaitFor, data.Match, "Wait for a pattern, a port, an HTTP answer or silence."
@@ -46,6 +47,8 @@ _TABLE = (
         "pool.set", p.PoolSet, data.PoolRow, "Say how many of a pool's workers may run at once."
     ),
     Method("pools", p.Params, list[data.PoolRow], "List the pools."),
+    Method("shell.reset", p.ShellReset, None, "Forget a shell's state."),
+    Method("shells", p.InSession, list[data.ShellRow], "List a session's shells."),
     Method("history", p.History, list[data.WorkerRow], "List settled workers, newest id first."),
     Method("gather.open", p.GatherOpen, data.GatherRow, "Open an owner for workers."),
     Method("gather.close", p.GatherClose, list[data.Result], "Join or halt a gather's children."),

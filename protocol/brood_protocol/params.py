@@ -10,6 +10,7 @@ from brood_protocol.bodies import (
     Body,
     Command,
     FanBody,
+    ShellBody,
     Text,
     check_bodies,
     check_body,
@@ -131,11 +132,11 @@ class Terminal(Params, frozen=True, kw_only=True):
     cols: Side = 80
 
 
-def _check_pool(name: str | None) -> None:
+def _check_name(what: str, name: str | None) -> None:
     if name is not None and not re.fullmatch(r"\w[\w.-]{0,63}", name):
         raise ValueError(
-            f"{name[:80]!r} is not a pool's name; use up to 64 letters, digits, `_`, `.` and `-`, "
-            "with neither of the last two first"
+            f"{name[:80]!r} is not a {what}'s name; use up to 64 letters, digits, `_`, `.` and "
+            "`-`, with neither of the last two first"
         )
 
 
@@ -199,12 +200,23 @@ class Spawn(Start, frozen=True, kw_only=True):
     ) = None
     time_limit: Annotated[Seconds, _about("Bounds each attempt, from its start.")] | None = None
     service: Service | None = None
+    shell: (
+        Annotated[str, _about("Start from this shell's state, and leave changes for the next.")]
+        | None
+    ) = None
+    linger: (
+        Annotated[Seconds, _about("After the exit, wait at most this long for busy holders.")]
+        | None
+    ) = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_body(self.body)
         check_title(self.title)
-        _check_pool(self.pool)
+        _check_name("pool", self.pool)
+        _check_name("shell", self.shell)
+        if self.shell and not isinstance(self.body, str | ShellBody):
+            raise ValueError("`shell` needs a command that is a string, which bash then runs")
         if self.service and isinstance(self.body, FanBody):
             raise ValueError("par and first_of cannot be a `service`; spawn the bodies singly")
         if (self.stdin or self.pty) and isinstance(self.body, FanBody):
@@ -333,6 +345,13 @@ class Cancel(Touch, frozen=True, kw_only=True):
 class Write(Touch, frozen=True, kw_only=True):
     data: str | None = None
     encoding: Literal["text", "base64"] | None = None
+    keys: (
+        Annotated[
+            list[str],
+            Meta(max_length=10_000, description="Pressed after `data`: `Enter`, `Up`, `C-c`, `q`."),
+        ]
+        | None
+    ) = None
     close: Annotated[bool, _about("Then end its input.")] | None = None
 
 
@@ -372,7 +391,16 @@ class PoolSet(Params, frozen=True, kw_only=True):
     key: Key | None = None
 
     def __post_init__(self) -> None:
-        _check_pool(self.pool)
+        _check_name("pool", self.pool)
+
+
+class ShellReset(Start, frozen=True, kw_only=True):
+    shell: str
+    login: Annotated[bool, _about("Then read the user's start-up files.")] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_name("shell", self.shell)
 
 
 class GatherOpen(Keyed, frozen=True, kw_only=True):
