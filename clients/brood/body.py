@@ -92,6 +92,8 @@ def _run(call: "dict[str, Any]") -> object:
     try:
         _Stop.interrupt = _raise_cancelled
         _signal.signal(_signal.SIGTERM, _on_sigterm)
+        for module in call["preload"]:
+            __import__(module)
         if call["pickle"] is None:
             value = call_named(call["function"], call["args"], call["kwargs"])
         else:

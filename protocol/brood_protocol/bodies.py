@@ -55,6 +55,10 @@ class PythonBody(_Body, frozen=True, tag="python"):
     )
     path: Annotated[list[Text], Meta(description="Put in front of `sys.path`.")] | None = None
     name: Annotated[str, Meta(description="What rows call a pickled body.")] | None = None
+    preload: (
+        Annotated[list[str], Meta(description="Modules to import once, for all such bodies.")]
+        | None
+    ) = None
 
     def __post_init__(self) -> None:
         if (self.function is None) == (self.pickle is None):
@@ -62,6 +66,16 @@ class PythonBody(_Body, frozen=True, tag="python"):
         if self.function is not None and not all(self.function.partition(":")):
             raise ValueError("`function` must read like 'package.module:name'")
         refuse_nul("`python`", self.python or "")
+        check_preload(self.preload or [])
+
+
+def check_preload(modules: list[str]) -> None:
+    for module in modules:
+        if not all(module.split(".")) or not module.isprintable() or {*module} & {*" ,/:"}:
+            raise ValueError(
+                f"`preload` holds {module!r:.60}, which is no module's name; "
+                'list them like ["pandas", "my.module"]'
+            )
 
 
 class ParBody(_Body, frozen=True, tag="par"):

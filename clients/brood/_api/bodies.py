@@ -32,7 +32,7 @@ P = ParamSpec("P")
 class Task(Generic[T_co]):
     """A body that has a value."""
 
-    def encode(self) -> tuple[wire.Body, Restore]:
+    def encode(self, preload: list[str] | None) -> tuple[wire.Body, Restore]:
         raise NotImplementedError
 
 
@@ -53,13 +53,14 @@ class Call(Task[T_co]):
     def __repr__(self) -> str:
         return f"<brood.call of {self._name()}>"
 
-    def encode(self) -> tuple[wire.Body, Restore]:
+    def encode(self, preload: list[str] | None) -> tuple[wire.Body, Restore]:
         function, args, kwargs = self.function, self.args, self.kwargs
         restore = as_is if isinstance(function, str) else as_annotated(function)
         python, path = _interpreter(sys.executable, directory(), *sys.path)
+        body = functools.partial(wire.PythonBody, python=python, path=path, preload=preload)
         name = function if isinstance(function, str) else importable_name(function)
         if name and is_plain(args) and is_plain(kwargs):
-            return wire.PythonBody(name, None, args or None, kwargs or None, python, path), restore
+            return body(name, args=args or None, kwargs=kwargs or None), restore
         if isinstance(function, str):
             bound = functools.partial(call_named, function, args, kwargs)
         else:
@@ -72,7 +73,7 @@ class Call(Task[T_co]):
                 f"pickled ({error}); pass plain data and make the rest inside the function, "
                 "as in brood.call(count_lines, path)"
             ) from error
-        return wire.PythonBody(pickle=pickle, python=python, path=path, name=self._name()), restore
+        return body(pickle=pickle, name=self._name()), restore
 
     def _name(self) -> str:
         function = self.function
@@ -118,8 +119,8 @@ class Par(Task[list[T]]):
     ) -> None:
         self.bodies, self.jobs, self.keep_going = _listed("par", bodies), jobs, keep_going
 
-    def encode(self) -> tuple[wire.Body, Restore]:
-        bodies, restores = _encode_all(self.bodies)
+    def encode(self, preload: list[str] | None) -> tuple[wire.Body, Restore]:
+        bodies, restores = _encode_all(self.bodies, preload)
         return wire.ParBody(bodies, self.jobs, self.keep_going or None), as_each(restores)
 
 
@@ -131,18 +132,18 @@ class FirstOf(Task[T]):
         if not self.bodies:
             raise ValueError('first_of: the list is empty; give bodies, as in first_of(["a", "b"])')
 
-    def encode(self) -> tuple[wire.Body, Restore]:
-        bodies, restores = _encode_all(self.bodies)
+    def encode(self, preload: list[str] | None) -> tuple[wire.Body, Restore]:
+        bodies, restores = _encode_all(self.bodies, preload)
         return wire.FirstOfBody(bodies), as_first(restores)
 
 
-def encode(body: Body[Any]) -> tuple[wire.Body, Restore]:
+def encode(body: Body[Any], preload: list[str] | None = None) -> tuple[wire.Body, Restore]:
     """The body as it is sent, and how to give its value the type that the caller expects."""
     if isinstance(body, str | bytes):
         command = wire.to_text(body)
         return (command if isinstance(command, str) else wire.ShellBody(command)), as_is
     if isinstance(body, Task):
-        return body.encode()
+        return body.encode(preload)
     if isinstance(body, os.PathLike):
         return [wire.to_text(body)], as_is
     if isinstance(body, Sequence):
@@ -161,6 +162,16 @@ def encode(body: Body[Any]) -> tuple[wire.Body, Restore]:
     )
 
 
+def modules(preload: object) -> list[str] | None:
+    """A session's `preload`, checked."""
+    if not isinstance(preload, list | tuple) or not all(isinstance(m, str) for m in preload):
+        raise TypeError(
+            f'preload takes a list of names, as in preload=["pandas"], not {preload!r:.60}'
+        )
+    wire.check_preload(names := list(preload))
+    return names or None
+
+
 def _argument(value: object) -> wire.Text:
     if isinstance(value, str | bytes | os.PathLike):
         return wire.to_text(value)
@@ -170,8 +181,10 @@ def _argument(value: object) -> wire.Text:
     )
 
 
-def _encode_all(bodies: list[Body[Any]]) -> tuple[list[wire.Body], list[Restore]]:
-    pairs = [encode(body) for body in bodies]
+def _encode_all(
+    bodies: list[Body[Any]], preload: list[str] | None
+) -> tuple[list[wire.Body], list[Restore]]:
+    pairs = [encode(body, preload) for body in bodies]
     return [body for body, _ in pairs], [restore for _, restore in pairs]
 
 

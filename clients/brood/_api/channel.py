@@ -56,6 +56,7 @@ class Channel:
         self.transport, self.session, self.owner = transport, session, owner
         self.scope = (transport.endpoint.address, session)
         self.opening: Callable[[], Coroutine[Any, Any, None]] | None = None
+        self.preload: list[str] | None = None
         self._interrupted: dict[object, str] = {}
 
     async def ready(self) -> None:

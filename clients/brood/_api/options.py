@@ -1,7 +1,7 @@
 """The keyword arguments that several calls share, and their form on the wire."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
 from brood._api.bodies import Argument
@@ -84,6 +84,8 @@ class SessionOptions(ProcessOptions, Policy, Address, total=False):
     """The rules in one mapping, as the protocol has them."""
     tether: bool | int
     """Close it when this process or that pid ends. Default: True for a fresh session only."""
+    preload: Sequence[str] | None
+    """Modules that are imported once, instead of by each `brood.call`."""
 
 
 def encode(verb: str, options: Mapping[str, Any], allowed: Any) -> dict[str, Any]:

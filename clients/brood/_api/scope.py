@@ -107,7 +107,7 @@ class Scope:
 
     def _encode(self, verb: str, body: Body[Any], given: Any) -> tuple[dict[str, Any], Restore]:
         params = self._params(verb, given, SpawnOptions)
-        params["body"], restore = bodies.encode(body)
+        params["body"], restore = bodies.encode(body, self._channel.preload)
         return params, restore
 
     async def _start(self, method: str, body: Body[T], given: Any) -> Handle[T]:

@@ -241,6 +241,7 @@ def new_session(connect: TransportClass, name: str | None, given: SessionOptions
         channel = Channel(
             connect(endpoint, Codec()), name, endpoint.scope(name)[1] if name else None
         )
+    channel.preload = bodies.modules(params.pop("preload", ()))
     if (cwd := given.get("cwd")) is not None:
         params["cwd"] = to_text(os.path.join(directory(), os.fsdecode(cwd)))
     policy = {rule: params.pop(rule) for rule in Policy.__annotations__ if rule in params}

@@ -141,6 +141,7 @@ def _payload(body: PythonBody) -> bytes:
     call = {
         "function": body.function,
         "pickle": body.pickle,
+        "preload": body.preload or [],
         "args": body.args or [],
         "kwargs": body.kwargs or {},
         "path": [to_bytes(entry) for entry in body.path or ()],
