@@ -35,7 +35,8 @@ def scope_variables(home: str, session: str, owner: int | None) -> dict[str, str
 
 def pid_namespace() -> str:
     """Equal in two processes exactly when a pid means the same to both."""
-    return f"{boot_id()}:{os.stat('/proc/self/ns/pid').st_ino}"
+    # From the link's text, `pid:[N]`. Under gVisor its inode differs in every process.
+    return f"{boot_id()}:{os.readlink('/proc/self/ns/pid')[5:-1]}"
 
 
 def boot_id() -> str:

@@ -121,8 +121,12 @@ class Job:
 
     def send_signal(self, number: int) -> None:
         master = self.streams.terminal
-        if master < 0 or not terminal.signal_foreground(master, number):
+        if master < 0 or not terminal.signal_foreground(master, self.report.get("pid", 0), number):
             tree.signal_groups({self._leader} if self._leader else self._groups(), number)
+
+    def resize(self, rows: int, cols: int) -> None:
+        if self.streams.terminal >= 0:
+            terminal.resize(self.streams.terminal, self.report.get("pid", 0), rows, cols)
 
     def notify(self) -> None:
         self._notify = True
@@ -175,11 +179,9 @@ class Job:
         if now >= self._recount_at:
             self._recount_at = now + _RECOUNT
             self._must_report |= self._name_processes() != self.report["left"]
-        is_due = self._must_report or self._unreported >= (
-            1 if self._notify else self._report_bytes
-        )
+        enough = 1 if self._notify else self._report_bytes
         # While the engine is not reading, one later report stands for all that would pile up.
-        if is_due and not self._engine.unsent:
+        if (self._must_report or self._unreported >= enough) and not self._engine.unsent:
             self._engine.send(("report", self.snapshot()))
         self.wake = min(self.wake, self._recount_at)
         if "ended" in self.report:  # after the report, which somebody is waiting for
@@ -271,8 +273,7 @@ class Job:
     def _hang_up(self) -> None:
         self.streams.finish()
         self.streams.close()
-        session = self.report["pid"]
-        groups = {p.group for p in tree.descendants(os.getpid()) if p.session == session}
+        groups = set(terminal.groups_in(self.report["pid"]))
         tree.signal_groups(groups, signal.SIGHUP, signal.SIGCONT)
 
     def _end_body(self, now: float) -> None:

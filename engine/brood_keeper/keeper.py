@@ -113,8 +113,8 @@ class Keeper:
                 job.look()
             elif request[0] == "signal":
                 job.send_signal(request[2])
-            elif request[0] == "resize" and job.streams.terminal >= 0:
-                job.streams.resize(request[2], request[3])
+            elif request[0] == "resize":
+                job.resize(request[2], request[3])
             self._engine.send(("reply", request[1], None))
 
     def _start(self, spec: Spec) -> None:

@@ -61,7 +61,7 @@ class Streams:
             os.set_blocking(self.terminal, False)
             self._listen(self.terminal, self.stdout)
             self.input = os.dup(self.terminal)
-            self.resize(*spec["pty"])
+            termios.tcsetwinsize(self.terminal, spec["pty"])
             # Opening it by name, as a session leader, makes it the controlling terminal.
             return [(0, (os.ttyname(far_end), os.O_RDWR)), (1, 0), (2, 0)]
         out = self._pipe_into(self.stdout)
@@ -131,9 +131,6 @@ class Streams:
         self.drain()
         self.stdout.finish()
         self.stderr.finish()
-
-    def resize(self, rows: int, cols: int) -> None:
-        termios.tcsetwinsize(self.terminal, (rows, cols))
 
     def write(self, ticket: int, data: bytes, close: bool) -> None:
         if self.input < 0:
