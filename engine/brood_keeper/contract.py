@@ -80,6 +80,7 @@ if TYPE_CHECKING:
         cut_off: list[tuple[int, str]]
         ended: float
         usage: tuple[float, int]
+        earlier_cpu: float
         alive: bool
         left: list[tuple[int, str]]
         stuck: bool

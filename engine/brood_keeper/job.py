@@ -40,7 +40,7 @@ _MOST_NAMED = 256
 
 class Job:
     def __init__(self, spec: Spec, poller: select.poll, engine: Channel) -> None:
-        self.report: ReportFields = {"worker": spec["worker"]}
+        self.report: ReportFields = {"worker": spec["worker"], "earlier_cpu": sum(os.times()[2:4])}
         self.streams = Streams(spec, poller, engine.send)
         self.alive = False
         """Whether any process of the tree is."""

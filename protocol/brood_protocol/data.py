@@ -130,6 +130,19 @@ class Usage(Record, frozen=True):
     max_rss: int
 
 
+class Stats(Record, frozen=True):
+    """What a live worker and all under it use: CPU seconds so far, and resident bytes now.
+
+    `ports` are the TCP ports on which they listen. A field is null if it could not be measured.
+    """
+
+    id: int
+    cpu: float | None
+    memory: int | None
+    processes: int | None
+    ports: list[int] | None
+
+
 class Child(Record, frozen=True):
     """How a child, or a race's loser, ended. `index` is its place among a par's bodies."""
 

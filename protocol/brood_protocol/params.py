@@ -372,6 +372,16 @@ class Workers(InSessions, frozen=True, kw_only=True):
     all: Annotated[bool, _about("With the claimed ones that are still stored.")] | None = None
 
 
+class Stats(InSessions, frozen=True, kw_only=True):
+    ids: (
+        Annotated[
+            list[Id],
+            Meta(max_length=10_000, description="Default: all of the session's that have started."),
+        ]
+        | None
+    ) = None
+
+
 class History(InSessions, frozen=True, kw_only=True):
     failed: Annotated[bool, _about("Only the failures; or if false, the others.")] | None = None
     since: Annotated[float, _about("Settled at or after this instant.")] | None = None

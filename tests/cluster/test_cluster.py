@@ -177,6 +177,9 @@ def test_a_terminal_a_port_and_a_python_body_work_on_a_node(engine):
     server = engine.spawn([sys.executable, "-uc", f"import socket; {listen}"], stdin=True)
     engine.call("wait_for", id=server, pattern=r"\d\n")
     engine.call("wait_for", id=server, port=int(engine.call("read", id=server)["data"]))
+    [measured] = engine.call("stats", ids=[server])
+    assert measured["ports"] == [int(engine.call("read", id=server)["data"])]
+    assert measured["processes"] == 1 and measured["memory"] > 0 and measured["cpu"] >= 0
 
     call = {"kind": "python", "function": "math:gcd", "args": [12, 18]}
     assert engine.call("run", body=call)["outcome"] == {"kind": "ok", "value": 6}

@@ -247,6 +247,7 @@ class Session(_Scope):
     race = _blocking(sessions.Session.race)
     first_settled = _blocking(sessions.Session.first_settled)
     workers = _blocking(sessions.Session.workers)
+    stats = _blocking(sessions.Session.stats)
     gathers = _blocking(sessions.Session.gathers)
 
 

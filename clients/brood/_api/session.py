@@ -194,6 +194,11 @@ class Session(Scope):
         """The session's workers, by id; with `all`, also the claimed ones that are still stored."""
         return cast(list[data.WorkerRow], await self._channel.call("workers", {"all": all}))
 
+    async def stats(self, workers: Iterable[Worker] | None = None) -> list[data.Stats]:
+        """The CPU, memory and ports of those that are live; by default, of all that run."""
+        ids = None if workers is None else list(workers)
+        return cast(list[data.Stats], await self._channel.call("stats", {"ids": ids}))
+
     async def gathers(self) -> list[data.GatherRow]:
         """The session's open gathers."""
         return cast(list[data.GatherRow], await self._channel.call("gathers", {}))

@@ -12,15 +12,18 @@ from collections.abc import Callable
 
 from brood_engine.keepers.launch import Launch, worker_spec
 from brood_engine.keepers.link import Link
+from brood_engine.keepers.measuring import Meter
 from brood_engine.log import log
 from brood_keeper import contract
 from brood_keeper.contract import Message
 from brood_keeper.platform import ports
+from brood_keeper.platform.usage import Measurement
 
 _SUFFIXES = (contract.UNBORN, contract.LISTENING, contract.ENDED, contract.DRAFT)
 _STOP_WAIT = 2.0
 _HTTP_WAIT, _DRAIN_WAIT = 5.0, 0.1
 _INBOX = memoryview(bytearray(65536))
+_METER = Meter()
 
 
 class KeeperConnection(Link):
@@ -84,6 +87,9 @@ class KeeperConnection(Link):
         if self._socket is None or self.pid is None:
             return []
         return await asyncio.to_thread(ports.listeners, self.pid)
+
+    async def measure(self) -> Measurement | None:
+        return await _METER.measure(self.pid) if self.pid and self.connected else None
 
     async def answers_http(self, address: str, port: int, path: str) -> bool:
         target = urllib.parse.quote(path, safe=string.punctuation)

@@ -12,6 +12,7 @@ import msgspec
 from brood_engine.core.streams import NO_OUTPUT, Stored
 from brood_engine.keepers.launch import Launch
 from brood_keeper.contract import Message
+from brood_keeper.platform.usage import Measurement
 from brood_protocol.data import Stream
 
 _ANSWER_WAIT = 2.0
@@ -43,6 +44,8 @@ class Report(msgspec.Struct, frozen=True):
     ended: float | None = None
     """When the body was over. The output is then whole."""
     usage: tuple[float, int] | None = None
+    earlier_cpu: float | None = None
+    """The CPU seconds of the keeper's earlier workers. Version 1 does not tell."""
     alive: bool = True
     left: tuple[tuple[int, str], ...] = ()
     stuck: bool = False
@@ -83,6 +86,10 @@ class Link(ABC):
     @abstractmethod
     async def listeners(self) -> list[tuple[str, int]]:
         """The address and port of each socket on which a process under this keeper listens."""
+
+    @abstractmethod
+    async def measure(self) -> Measurement | None:
+        """What the processes under this keeper use now. None if that cannot be found out."""
 
     @abstractmethod
     async def answers_http(self, address: str, port: int, path: str) -> bool:

@@ -1,5 +1,15 @@
 """The handler of each method in the protocol's table. Importing this package registers them."""
 
-from brood_engine.methods import admin, events, input, inspect, sessions, spawn, wait, wait_for
+from brood_engine.methods import (
+    admin,
+    events,
+    input,
+    inspect,
+    sessions,
+    spawn,
+    stats,
+    wait,
+    wait_for,
+)
 
-__all__ = ["admin", "events", "input", "inspect", "sessions", "spawn", "wait", "wait_for"]
+__all__ = ["admin", "events", "input", "inspect", "sessions", "spawn", "stats", "wait", "wait_for"]

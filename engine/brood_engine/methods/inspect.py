@@ -58,7 +58,7 @@ async def describe_worker(call: Call, params: p.Look) -> WorkerRow:
 
 @handles("workers")
 async def workers(call: Call, params: p.Workers) -> object:
-    engine, chosen = call.engine, _sessions(call, params)
+    engine, chosen = call.engine, chosen_sessions(call, params)
     held = [worker for session in chosen for worker in session.workers.values()]
     if not (params.all or len(chosen) > 1) and len(held) <= 8 * _ROWS_AT_A_TIME:
         return [results.row(call, w) for w in held if w.kind != "gather" and w.is_listed]
@@ -105,12 +105,12 @@ async def history(call: Call, params: p.History) -> list[WorkerRow]:
 
 @handles("gathers")
 async def gathers(call: Call, params: p.InSessions) -> list[GatherRow]:
-    registry, chosen = call.engine.registry, set(_sessions(call, params))
+    registry, chosen = call.engine.registry, set(chosen_sessions(call, params))
     every = (registry.workers[number] for number in sorted(registry.gathers))
     return [rows.gather_row(gather) for gather in every if registry.session_of(gather) in chosen]
 
 
-def _sessions(call: Call, params: p.InSessions) -> list[OpenSession]:
+def chosen_sessions(call: Call, params: p.InSessions) -> list[OpenSession]:
     name, registry = params.session or p.DEFAULT_SESSION, call.engine.registry
     if name == p.ALL_SESSIONS:
         return list(registry.sessions.values())

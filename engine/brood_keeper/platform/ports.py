@@ -4,6 +4,7 @@ Connecting would disturb the server, and could not tell whose it is.
 """
 
 import contextlib
+import functools
 import ipaddress
 import os
 import sys
@@ -18,17 +19,37 @@ def listeners(keeper_pid: int) -> list[tuple[str, int]]:
 
     Blocks.
     """
-    sockets = _listening_sockets(keeper_pid)
-    held = [_open_files(process.pid) for process in tree.descendants(keeper_pid)] if sockets else []
-    own = {name for files in held for name in files or () if name in sockets}
-    if None in held:
-        # One of them does not show its descriptors. Take a socket of our user's for that one's, if
-        # no process that does show them holds it.
-        unclaimed = {name for name, (_, _, user) in sockets.items() if user == os.geteuid()}
+    sockets = ListeningSockets(keeper_pid)
+    return sockets.held_by(tree.descendants(keeper_pid)) if sockets else []
+
+
+class ListeningSockets:
+    """Those in the network namespace of a process, by default this one, as they are now."""
+
+    def __init__(self, pid: int | None = None) -> None:
+        self._sockets = _listening_sockets(pid or os.getpid())
+
+    def __bool__(self) -> bool:
+        return bool(self._sockets)
+
+    def held_by(self, processes: list[tree.Member]) -> list[tuple[str, int]]:
+        sockets = self._sockets
+        held = [_open_files(process.pid) for process in processes] if sockets else []
+        own = {name for files in held for name in files or () if name in sockets}
+        if None in held:
+            own |= self._unclaimed
+        return [(_reachable(sockets[name][0]), sockets[name][1]) for name in own]
+
+    @functools.cached_property
+    def _unclaimed(self) -> set[str]:
+        """Our user's sockets that no process is seen to hold.
+
+        They are taken for those of a process that does not show its descriptors.
+        """
+        unclaimed = {name for name, (_, _, user) in self._sockets.items() if user == os.geteuid()}
         for pid in tree.visible_pids():
             unclaimed -= _open_files(pid) or set()
-        own |= unclaimed
-    return [(_reachable(sockets[name][0]), sockets[name][1]) for name in own]
+        return unclaimed
 
 
 def _listening_sockets(pid: int) -> dict[str, tuple[bytes, int, int]]:

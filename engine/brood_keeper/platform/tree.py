@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
+_TICKS = os.sysconf("SC_CLK_TCK")
 _LONGEST_COMMAND = 512
 _HIDDEN = b"(hidden by /proc)"
 
@@ -49,6 +50,11 @@ class Member:
     def cpu(self) -> list[bytes] | None:
         """A value that changes as it, or a child that it has reaped, uses the CPU."""
         return None if self.hidden else self._stat[11:15]
+
+    def cpu_seconds(self) -> tuple[float, float]:
+        """Its own, and those of the children that it has reaped. It must not be `hidden`."""
+        user, system, reaped_user, reaped_system = map(int, self._stat[11:15])
+        return (user + system) / _TICKS, (reaped_user + reaped_system) / _TICKS
 
     @property
     def runnable(self) -> bool:
@@ -107,15 +113,20 @@ def member(pid: int) -> Member | None:
 
 
 def children(pid: int) -> list[int]:
-    return _child_finder()(pid)
+    return child_finder()(pid)
 
 
-def descendants(root: int, tops: list[int] | None = None) -> list[Member]:
+def descendants(
+    root: int,
+    tops: list[int] | None = None,
+    children_of: Callable[[int], list[int]] | None = None,
+    zombies: bool = False,
+) -> list[Member]:
     """The live processes under `root`, or under those of its children in `tops`; parents first.
 
     What is under a hidden process is found only once that has died.
     """
-    found, ours, children_of = [], {root}, _child_finder()
+    found, ours, children_of = [], {root}, children_of or child_finder()
     queue = [(root, pid) for pid in (children_of(root) if tops is None else tops)]
     for parent, pid in queue:
         process = member(pid)
@@ -125,12 +136,13 @@ def descendants(root: int, tops: list[int] | None = None) -> list[Member]:
         if pid in children_of(parent) if process.hidden else process.parent in ours:
             ours.add(pid)
             queue += [(pid, child) for child in children_of(pid)]
-            if not process.zombie:
+            if zombies or not process.zombie:
                 found.append(process)
     return found
 
 
-def _child_finder() -> Callable[[int], list[int]]:
+def child_finder() -> Callable[[int], list[int]]:
+    """It may look at every process first, so walks that are made together should share one."""
     if LISTS_CHILDREN:
         return _listed_children
     by_parent: dict[int | None, list[int]] = {}

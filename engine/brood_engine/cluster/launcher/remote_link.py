@@ -8,6 +8,7 @@ from brood_engine.cluster.shared.connection import plain
 from brood_engine.keepers.launch import Launch, without_secrets
 from brood_engine.keepers.link import Link
 from brood_keeper.contract import Message
+from brood_keeper.platform.usage import Measurement
 
 
 class RemoteLink(Link):
@@ -31,6 +32,10 @@ class RemoteLink(Link):
     async def listeners(self) -> list[tuple[str, int]]:
         answer = await self.ask("listeners")
         return answer if isinstance(answer, list) else []
+
+    async def measure(self) -> Measurement | None:
+        answer = await self.ask("measure")
+        return Measurement(*answer) if isinstance(answer, tuple) else None
 
     async def answers_http(self, address: str, port: int, path: str) -> bool:
         return await self.ask("answers_http", address, port, path) is True

@@ -61,6 +61,8 @@ class RelayWorker:
             self.link.send(message)
         elif verb in ("listeners", "answers_http"):
             self._ask(message, asyncio.ensure_future(getattr(self.link, verb)(*message[2:])))
+        elif verb == "measure":
+            self._ask(message, asyncio.ensure_future(self._measure()))
         else:
             self._ask(message, self.link.ask(verb, *message[2:]))
 
@@ -84,6 +86,10 @@ class RelayWorker:
                 self._offsets[stream], room = start + len(data), room - len(data)
         self._sending = None
         return [*taken, ("report", plain(report)), *after]
+
+    async def _measure(self) -> tuple[object, ...] | None:
+        found = await self.link.measure()
+        return tuple(found) if found else None  # a message carries only built-in types
 
     def _take_replies(self) -> list[Message]:
         """Replies go first, since the engine stops listening after a final report."""

@@ -5,6 +5,7 @@ To the driver, besides a keeper's messages:
     ("", ("recover", names))     first of all: every remote worker that the engine has
     (name, ("start", launch))    a `Launch`, from which the relay builds its keeper's spec
     (name, ("listeners", ticket))
+    (name, ("measure", ticket))
     (name, ("answers_http", ticket, address, port, path))
     (name, ("release",))
     ("", ("shut_down",))         remove all that this engine has on the cluster, and exit
