@@ -218,7 +218,10 @@ def test_a_failed_commands_logger_may_compute_in_silence(keeper):
     assert keeper.report()["stdout"][1] == b"FATAL\n"
 
 
-@pytest.mark.parametrize("holder", [FOREVER, "perl -e $|=1;{print(1);select($x,$x,$x,.05);redo}"])
+CHATTER = "perl -e $|=1;{print(1);select($x,$x,$x,.05);redo}"
+
+
+@pytest.mark.parametrize("holder", [FOREVER, pytest.param(CHATTER, marks=pytest.mark.slow)])
 def test_what_holds_a_failed_commands_stream_idly_or_for_ever_is_stopped_and_named(keeper, holder):
     keeper.start(["sh", "-c", '"$@" & exit 1', "sh", *holder.split()])
 

@@ -27,6 +27,7 @@ from rig import (
 )
 from sandboxes import usable
 
+pytestmark = pytest.mark.slow
 not_on_gvisor = pytest.mark.skipif(sandboxes.ON_GVISOR, reason="it needs Linux's own /proc")
 
 
