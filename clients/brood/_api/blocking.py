@@ -88,6 +88,7 @@ class Handle(handle.AnyHandle[T_co]):
     write = _blocking(handle.Handle.write)
     resize = _blocking(handle.Handle.resize)
     signal = _blocking(handle.Handle.signal)
+    add = _blocking(handle.Handle.add)
     wait_for = _blocking(handle.Handle.wait_for)
 
 
@@ -226,14 +227,21 @@ class Session(_Scope):
         return Handle(self._twin.worker(id, type=type))
 
     def events(
-        self, after: int = 0, *, timeout: float | None = None, lines: bool = False
+        self,
+        after: int = 0,
+        *,
+        timeout: float | None = None,
+        lines: bool = False,
+        session: str | None = None,
     ) -> Events:
         """The session's events after the one numbered `after`, each once, across restarts too.
 
         The stream ends when the session closes, or after `timeout` seconds without an event.
         With `lines`, the lines of `watch` workers come too, from now on.
+        `session` names another session, or is "*" for all of them.
         """
-        return Events(self._twin.events(after=after, timeout=timeout, lines=lines)).__enter__()
+        twin = self._twin.events(after, timeout=timeout, lines=lines, session=session)
+        return Events(twin).__enter__()
 
     close = _blocking(sessions.Session.close)
     disconnect = _blocking(sessions.Session.disconnect)
@@ -248,6 +256,9 @@ class Session(_Scope):
     first_settled = _blocking(sessions.Session.first_settled)
     workers = _blocking(sessions.Session.workers)
     stats = _blocking(sessions.Session.stats)
+    history = _blocking(sessions.Session.history)
+    set_pool = _blocking(sessions.Session.set_pool)
+    pools = _blocking(sessions.Session.pools)
     gathers = _blocking(sessions.Session.gathers)
 
 

@@ -10,7 +10,7 @@ import msgspec
 
 from brood._api.channel import directory
 from brood._api.pickling import importable_name, is_plain, pickled
-from brood._api.restore import Restore, as_annotated, as_each, as_first, as_is
+from brood._api.restore import AsEach, Restore, as_annotated, as_first, as_is
 from brood.body import call_named
 from brood_protocol import bodies as wire
 
@@ -112,16 +112,27 @@ def call(function: Callable[..., Any] | str, /, *args: Any, **kwargs: Any) -> Ca
 
 
 class Par(Task[list[T]]):
-    """A body that runs `bodies`, `jobs` at a time. Its value is the list of theirs."""
+    """A body that runs `bodies`, `jobs` at a time. Its value is the list of theirs.
+
+    `titles` has one for each body. An `open` par takes more bodies from its handle's `add`.
+    """
 
     def __init__(
-        self, bodies: Iterable[Body[T]], *, jobs: int | None = None, keep_going: bool = False
+        self,
+        bodies: Iterable[Body[T]],
+        *,
+        jobs: int | None = None,
+        keep_going: bool = False,
+        titles: Iterable[str] | None = None,
+        open: bool = False,
     ) -> None:
         self.bodies, self.jobs, self.keep_going = _listed("par", bodies), jobs, keep_going
+        self.titles, self.open = None if titles is None else list(titles), open
 
-    def encode(self, preload: list[str] | None) -> tuple[wire.Body, Restore]:
+    def encode(self, preload: list[str] | None) -> tuple[wire.ParBody, AsEach]:
         bodies, restores = _encode_all(self.bodies, preload)
-        return wire.ParBody(bodies, self.jobs, self.keep_going or None), as_each(restores)
+        keep_going, is_open = self.keep_going or None, self.open or None
+        return wire.ParBody(bodies, self.jobs, keep_going, self.titles, is_open), AsEach(restores)
 
 
 class FirstOf(Task[T]):

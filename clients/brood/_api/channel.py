@@ -78,7 +78,7 @@ class Channel:
         fields = _FIELDS.get(method)
         if fields is None:
             raise ValueError(f"there is no method {method!r}; the methods are {', '.join(METHODS)}")
-        for clock in ("timeout", "deadline"):
+        for clock in ("timeout", "deadline", "time_limit"):
             if params.get(clock) != params.get(clock):  # JSON would make it null: no limit at all
                 raise InvalidParams(f"`{clock}` is NaN; give seconds, or None")
         await self.ready()
@@ -96,8 +96,9 @@ class Channel:
         for name in ("id", "owner"):
             if name in params:
                 params[name] = self._id_of(params[name])
-        if isinstance(params.get("ids"), list):
-            params["ids"] = [self._id_of(each) for each in params["ids"]]
+        for name in ("ids", "after"):
+            if isinstance(params.get(name), list):
+                params[name] = [self._id_of(each) for each in params[name]]
         return Request(method, params)
 
     async def tether(self, wanted: bool | int | None) -> int | None:

@@ -12,6 +12,7 @@ from brood._core import output
 from brood._core.cleanup import or_abandon
 from brood._core.refusal import Json
 from brood.errors import OutputLost, WorkerFailed, from_refusal, translated
+from brood_common.text import printable
 
 
 async def claim(
@@ -49,6 +50,8 @@ async def _replay(channel: Channel, answer: Json, result: Result[Any]) -> int:
             write, end = _writer(target)
             missing += await output.replay(channel.transport, answer, stream, write)
             end()
+    if (warning := output.cut_off_warning(answer)) and sys.stderr is not None:
+        print(f"brood: {printable(warning)}", file=sys.stderr)
     return missing
 
 

@@ -10,6 +10,7 @@ from brood._api.channel import Channel
 from brood._core.events import EventReader
 from brood.errors import Expired, UnknownSession, translated
 from brood_protocol.events import ClosedEvent, Event, LineEvent
+from brood_protocol.params import ALL_SESSIONS
 
 _LONG_POLL = 3600.0
 
@@ -20,10 +21,12 @@ class Events:
     If events that it was asked for have expired, it raises Expired once, and can then go on.
     """
 
-    def __init__(self, channel: Channel, after: int, timeout: float | None, lines: bool) -> None:
-        self.after = after
+    def __init__(
+        self, channel: Channel, after: int, timeout: float | None, lines: bool, session: str | None
+    ) -> None:
+        self.after, self._of_all_sessions = after, session == ALL_SESSIONS
         self._channel, self._timeout, self._lines = channel, timeout, lines
-        self._reader = EventReader(channel.client, after)
+        self._reader = EventReader(channel.client, after, session)
         self._waiting: collections.deque[Event | LineEvent] = collections.deque()
         self._began = self._ended = False
 
@@ -58,7 +61,7 @@ class Events:
         event = self._waiting.popleft()
         if not isinstance(event, LineEvent):
             self.after = event.seq
-        if isinstance(event, ClosedEvent):
+        if isinstance(event, ClosedEvent) and not self._of_all_sessions:
             await self.close()
         return event
 

@@ -1,13 +1,13 @@
 """A worker, seen from its client."""
 
 import signal as signals
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterable
 from typing import Any, Generic, Literal, NoReturn, TypeAlias, cast
 
 from brood._api import delivery
-from brood._api.bodies import T_co
+from brood._api.bodies import Body, Par, T_co
 from brood._api.channel import Channel, Identified
-from brood._api.restore import Restore
+from brood._api.restore import AsEach, Restore
 from brood._api.result import Piece, Result
 from brood._core.output import OutputReader
 from brood.errors import translated
@@ -93,7 +93,8 @@ class Handle(AnyHandle[T_co]):
         try:
             with translated():
                 while piece := await reader.read():
-                    yield Piece(reader.offset - len(piece), piece, reader.missing - counted)
+                    start = reader.offset - len(piece)
+                    yield Piece(start, piece, reader.missing - counted, reader.attempt)
                     counted = reader.missing
         finally:
             await reader.close()
@@ -161,16 +162,34 @@ class Handle(AnyHandle[T_co]):
         pattern: str | None = None,
         *,
         port: int | None = None,
+        http: str | None = None,
         idle: float | None = None,
+        fail_on: str | None = None,
         offset: int | None = None,
         timeout: float | None = None,
     ) -> data.Match:
         """Wait for a regex in its output, for it to listen on `port`, or for `idle` silent seconds.
 
-        With `offset`, only stdout is searched, from there. Raises Conflict if it ends first.
+        Port 0 is any port. `http` is a path that must answer 2xx or 3xx on a port of this worker.
+        With `offset`, only stdout is searched, from there. Raises Conflict if it ends first, or
+        prints what the regex `fail_on` matches.
         """
-        condition = {"pattern": pattern, "port": port, "idle": idle, "offset": offset}
-        return cast(data.Match, await self._call("wait_for", timeout=timeout, **condition))
+        condition = {"pattern": pattern, "port": port, "http": http, "idle": idle}
+        bounds = {"fail_on": fail_on, "offset": offset, "timeout": timeout}
+        return cast(data.Match, await self._call("wait_for", **condition, **bounds))
+
+    async def add(
+        self,
+        bodies: Iterable[Body[Any]] = (),
+        *,
+        titles: Iterable[str] | None = None,
+        close: bool = False,
+    ) -> None:
+        """Give more bodies to a `brood.Par(..., open=True)`. With `close`, they are its last."""
+        more, restore = Par(bodies, titles=titles).encode(self._channel.preload)
+        await self._call("par.add", bodies=more.bodies, titles=more.titles, close=close)
+        if isinstance(self._restore, AsEach):
+            self._restore.restores += restore.restores
 
     async def _call(self, method: str, **params: Any) -> Any:
         return await self._channel.call(method, {"id": self.id, **params})

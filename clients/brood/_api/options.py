@@ -1,7 +1,9 @@
 """The keyword arguments that several calls share, and their form on the wire."""
 
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any, Literal, TypedDict
 
 from brood._api.bodies import Argument
@@ -17,6 +19,17 @@ class ProcessOptions(TypedDict, total=False):
     inherit_env: bool
     """False starts from an empty environment."""
     umask: int | None
+
+
+class Readiness(TypedDict, total=False):
+    """A service is ready once all of these hold."""
+
+    port: int
+    """One of its processes listens on it; 0 is any port."""
+    pattern: str
+    """A regex that it prints."""
+    http: str
+    """A path that answers 2xx or 3xx, on a port of its own."""
 
 
 class WatchOptions(ProcessOptions, total=False):
@@ -42,6 +55,18 @@ class WatchOptions(ProcessOptions, total=False):
     """Run it on the cluster: `cpus`, `gpus`, `memory` and custom resources."""
     key: str | None
     """The same call with the same key, from another process too, gives the same worker."""
+    pool: str | None
+    """Wait until fewer than this pool's `jobs` run."""
+    priority: int | None
+    """Among waiting workers, higher starts first. Default: 0."""
+    after: Iterable[Identified | int] | Identified | int | None
+    """Start once these workers have succeeded or, if they are services, are ready."""
+    retries: int | None
+    """After a failure, run it again up to this many times."""
+    time_limit: float | None
+    """Stop each attempt this many seconds after its start."""
+    service: bool | Readiness | None
+    """It runs until it is stopped, and fails if it ends by itself. True is ready at once."""
 
 
 class SpawnOptions(WatchOptions, total=False):
@@ -58,6 +83,22 @@ class GatherOptions(TypedDict, total=False):
     """Send events for its workers."""
     tether: bool | int
     """Cancel its workers when this process (the default) or that pid ends."""
+
+
+class HistoryFilters(TypedDict, total=False):
+    session: str | None
+    """Default: every session, closed ones too."""
+    failed: bool | None
+    """True: only the failures. False: only the others."""
+    since: float | datetime | timedelta | None
+    """Settled at or after this: Unix seconds, a datetime, or so long ago."""
+    until: float | datetime | timedelta | None
+    text: str | None
+    """In the title or the command, in any case."""
+    meta: Mapping[str, Any] | None
+    """Members that the worker's `meta` must have."""
+    before: int | None
+    """Only ids below this one."""
 
 
 class Policy(TypedDict, total=False):
@@ -103,11 +144,18 @@ def encode(verb: str, options: Mapping[str, Any], allowed: Any) -> dict[str, Any
             name: None if value is None else _text(verb, f"env[{name!r}]", value)
             for name, value in params["env"].items()
         }
-    match params.get("pty"):
-        case bool(wanted):
-            params["pty"] = {} if wanted else None
-        case (rows, cols):
-            params["pty"] = {"rows": rows, "cols": cols}
+    for name, value in params.items():
+        match name, value:
+            case "pty" | "service", bool():
+                params[name] = {} if value else None
+            case "pty", (rows, cols):
+                params[name] = {"rows": rows, "cols": cols}
+            case "after", _:
+                params[name] = list(value) if isinstance(value, Iterable) else [value]
+            case "since" | "until", datetime():
+                params[name] = value.timestamp()
+            case "since" | "until", timedelta():
+                params[name] = time.time() - value.total_seconds()
     return params
 
 

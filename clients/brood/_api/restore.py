@@ -53,15 +53,16 @@ def _returns(function: Callable[..., Any]) -> Any:
     return typing.get_type_hints(function).get("return", Any)
 
 
-def as_each(restores: list[Restore]) -> Restore:
+class AsEach:
     """For a par, whose value has one item for each body."""
 
-    def restore(values: Any) -> Any:
-        if not isinstance(values, list) or len(values) != len(restores):
-            return values
-        return [each(value) for each, value in zip(restores, values, strict=True)]
+    def __init__(self, restores: list[Restore]) -> None:
+        self.restores = restores
 
-    return restore
+    def __call__(self, values: Any) -> Any:
+        if not isinstance(values, list) or len(values) != len(self.restores):
+            return values
+        return [each(value) for each, value in zip(self.restores, values, strict=True)]
 
 
 def as_first(restores: list[Restore]) -> Restore:

@@ -18,6 +18,10 @@ class Result(Generic[T_co]):
 
     From `capture`, the streams are whole. Elsewhere a long one is cut to its start and its end, and
     `omitted` counts the bytes that are left out.
+
+    `waited` is the part of `elapsed` that it spent queued. `attempts` is 0 without `retries`.
+    `cut_off` names the processes that were stopped while they still held its streams, in which
+    case the output may lack its last lines.
     """
 
     id: int
@@ -31,6 +35,9 @@ class Result(Generic[T_co]):
     usage: data.Usage | None
     left: list[data.Process]
     children: list[data.Child]
+    waited: float
+    attempts: int
+    cut_off: list[data.Process]
 
     @property
     def ok(self) -> bool:
@@ -69,16 +76,23 @@ class Result(Generic[T_co]):
             result.usage,
             result.left or [],
             result.children or [],
+            result.waited,
+            result.attempts,
+            result.cut_off or [],
         )
 
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """Bytes of a stream that begin at `offset`. The `dropped` before them are no longer stored."""
+    """Bytes of a stream that begin at `offset`. The `dropped` before them are no longer stored.
+
+    With `retries`, `attempt` is the id of the attempt that wrote them. Offsets start again in each.
+    """
 
     offset: int
     data: bytes
     dropped: int = 0
+    attempt: int | None = None
 
     @property
     def next(self) -> int:

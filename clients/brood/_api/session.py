@@ -12,14 +12,15 @@ from brood._api.bodies import Command, T
 from brood._api.channel import Channel, Codec, directory
 from brood._api.events import Events
 from brood._api.handle import AnyHandle, Handle
-from brood._api.options import Address, Policy, ProcessOptions, SessionOptions
+from brood._api.options import Address, HistoryFilters, Policy, ProcessOptions, SessionOptions
 from brood._api.restore import Restore, as_checked, as_is
 from brood._api.scope import Scope
 from brood._core.cleanup import clean_up, close_session, or_abandon
 from brood._core.client import Request, new_key
+from brood._core.history import HistoryReader
 from brood._core.transport import Transport
 from brood.endpoint import Endpoint, Unreachable
-from brood.errors import BroodError, UnobservedFailures
+from brood.errors import BroodError, UnobservedFailures, translated
 from brood_protocol import data
 from brood_protocol.bodies import to_text
 
@@ -190,9 +191,36 @@ class Session(Scope):
         params = {"ids": _named("first_settled", workers)[0], "timeout": timeout}
         return cast(int, await self._channel.call("first_settled", params))
 
-    async def workers(self, *, all: bool = False) -> list[data.WorkerRow]:
-        """The session's workers, by id; with `all`, also the claimed ones that are still stored."""
-        return cast(list[data.WorkerRow], await self._channel.call("workers", {"all": all}))
+    async def workers(
+        self, *, all: bool = False, session: str | None = None
+    ) -> list[data.WorkerRow]:
+        """The session's workers, by id; with `all`, also the claimed ones that are still stored.
+
+        `session` names another session, or is "*" for all of them.
+        """
+        params = {"all": all, "session": session or self.name}
+        return cast(list[data.WorkerRow], await self._channel.call("workers", params))
+
+    async def history(
+        self, *, limit: int | None = 100, **filters: Unpack[HistoryFilters]
+    ) -> list[data.WorkerRow]:
+        """The settled workers of every session, newest id first. `limit=None` gives all."""
+        params = options.encode("history", filters, HistoryFilters)
+        await self._channel.ready()
+        reader, rows = HistoryReader(self._channel.client, params, limit), []
+        with translated():
+            while page := await reader.page():
+                rows += msgspec.convert(page, list[data.WorkerRow])
+        return rows
+
+    async def set_pool(self, pool: str, jobs: int) -> data.PoolRow:
+        """Let `jobs` of a pool's workers run at once, in all sessions together. 0 pauses it."""
+        row = await self._channel.call("pool.set", {"pool": pool, "jobs": jobs})
+        return cast(data.PoolRow, row)
+
+    async def pools(self) -> list[data.PoolRow]:
+        """The engine's pools, with how many workers run and wait in each."""
+        return cast(list[data.PoolRow], await self._channel.call("pools", {}))
 
     async def stats(self, workers: Iterable[Worker] | None = None) -> list[data.Stats]:
         """The CPU, memory and ports of those that are live; by default, of all that run."""
@@ -204,14 +232,20 @@ class Session(Scope):
         return cast(list[data.GatherRow], await self._channel.call("gathers", {}))
 
     def events(
-        self, after: int = 0, *, timeout: float | None = None, lines: bool = False
+        self,
+        after: int = 0,
+        *,
+        timeout: float | None = None,
+        lines: bool = False,
+        session: str | None = None,
     ) -> Events:
         """The session's events after the one numbered `after`, each once, across restarts too.
 
         The stream ends when the session closes, or after `timeout` seconds without an event.
         With `lines`, the lines of `watch` workers come too, from the moment it is opened.
+        `session` names another session, or is "*" for all of them.
         """
-        return Events(self._channel, after, timeout, lines)
+        return Events(self._channel, after, timeout, lines, session)
 
 
 def _named(

@@ -21,7 +21,7 @@ SLACK = 3.0
 """Seconds for which an answer may be overdue before the client checks that the engine is alive."""
 
 _GIVE_RESULTS = ("run", "await", "await_all", "race", "gather.close", "poll")
-_SUIT_ANY_JOURNAL = ("engine.info", "sessions", "workers", "gathers")
+_SUIT_ANY_JOURNAL = ("engine.info", "sessions", "workers", "gathers", "pools", "history")
 _WAIT_WITHOUT_KEY = ("first_settled", "wait_for")
 
 _numbers = iter(range(1, 1 << 53))

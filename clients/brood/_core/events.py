@@ -14,15 +14,17 @@ if TYPE_CHECKING:
 class EventReader:
     """Reads on from the event numbered `after`. `gap` is set when some that follow have expired.
 
+    They are those of `session`, which may be `*` for all; by default, of the client's own.
     Events can be polled for or pushed. Only pushed ones include the lines of `watch` workers.
     """
 
-    def __init__(self, client: Client, after: int) -> None:
+    def __init__(self, client: Client, after: int, session: str | None = None) -> None:
+        self._session = session or client.session
         self._client, self._after, self.gap = client, after, False
         self._socket: WebSocket | None = None
 
     async def poll(self, timeout: float) -> list[Json]:
-        params = {"session": self._client.session, "after": self._after, "timeout": timeout}
+        params = {"session": self._session, "after": self._after, "timeout": timeout}
         page = await self._client.call("events", params)
         self._advance(page)
         events: list[Json] = page["events"]
@@ -57,7 +59,7 @@ class EventReader:
     async def _connect(self) -> WebSocket:
         if self._socket is None:
             transport = self._client.transport
-            params = {"session": self._client.session, "after": self._after}
+            params = {"session": self._session, "after": self._after}
             self._socket = socket = await transport.open_websocket()
             try:
                 await socket.send(encode_request(transport, "subscribe", params)[1])

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 STREAMS = ("stdout", "stderr")
 
-REPLAY_VIEW = {"encoding": "base64", "limit": 1 << 16}
+_INLINE = 1 << 16
+
+REPLAY_VIEW = {"encoding": "base64", "limit": _INLINE}
 """How to ask for a result that will be replayed. Longer output is cheaper raw than in base64."""
 
 
@@ -24,6 +26,9 @@ class OutputReader:
     """One stream from `offset` up to `size`, or with no `size` until the worker has settled.
 
     `offset` is where the next read begins. `missing` counts the bytes that are no longer stored.
+
+    Each attempt of a worker with retries has streams of its own, and `attempt` is the id of the one
+    being read. With no `size`, its end is followed by the latest attempt's stream, from offset 0.
     """
 
     def __init__(
@@ -34,8 +39,9 @@ class OutputReader:
         offset: int = 0,
         size: int | None = None,
     ) -> None:
-        self._transport, self._path = transport, f"/workers/{worker}/{stream}"
+        self._transport, self._worker, self._stream = transport, worker, stream
         self.offset, self.size, self.missing = offset, size, 0
+        self.attempt: int | None = None
         self._response: Response | None = None
         self._asked = offset
 
@@ -56,6 +62,19 @@ class OutputReader:
             await self.close()
         return self.missing + max((self.size or 0) - self.offset, 0)
 
+    async def release(self, size: int) -> None:
+        """Tell the engine that all `size` bytes were read before the result was claimed.
+
+        Until a claimer has fetched a long stream's end, the engine deletes other output first.
+        """
+        if size > _INLINE:
+            try:
+                response = await self._get(self._worker, size, follow=False)
+                await response.read()
+                await response.close()
+            except (Refused, OSError):
+                return  # the protection also ends by itself, in time
+
     async def close(self) -> None:
         response, self._response = self._response, None
         if response is not None:
@@ -73,22 +92,56 @@ class OutputReader:
                 self.offset += len(data)
                 return data
             await self.close()
-            if self.offset == self._asked:  # a response also ends at a gap, so ask until empty
+            # A response also ends at a gap, so ask again until one is empty.
+            if self.offset == self._asked and not await self._next_attempt():
                 break
         return b""
 
     async def _open(self) -> Response:
-        follow, timeout = ("&follow=1", None) if self.size is None else ("", PATIENCE)
-        path = f"{self._path}?offset={self.offset}{follow}"
-        response = await self._transport.request(path, None, timeout)
-        if response.status != 200:
-            raise await self._transport.error_in(response)
+        response = await self._get(self.attempt or self._worker, self.offset, self.size is None)
+        self.attempt = _attempt_of(response)
         start = int(response.headers.get("brood-offset", self.offset))
         start = start if self.size is None else min(start, self.size)
         self._asked = self.offset if self.offset >= 0 else start
         self.missing += max(start - self._asked, 0)
         self._response, self.offset = response, start
         return response
+
+    async def _next_attempt(self) -> bool:
+        """Move on to a later attempt. False if there will be none."""
+        if self.size is not None or self.attempt in (None, self._worker):
+            return False
+        response = await self._get(self._worker, 0, follow=True)
+        await response.close()
+        if (latest := _attempt_of(response)) in (None, self.attempt):
+            return False
+        self.attempt, self.offset = latest, 0
+        return True
+
+    async def _get(self, worker: int, offset: int, follow: bool) -> Response:
+        path = f"/workers/{worker}/{self._stream}?offset={offset}&follow={follow:d}"
+        response = await self._transport.request(path, None, None if follow else PATIENCE)
+        if response.status != 200:
+            raise await self._transport.error_in(response)
+        return response
+
+
+def _attempt_of(response: Response) -> int | None:
+    return int(response.headers.get("brood-attempt", 0)) or None
+
+
+def name_processes(found: list[Json] | None) -> str:
+    return ", ".join(f"{process['pid']} ({process['command']})" for process in found or ())
+
+
+def cut_off_warning(result: Json) -> str | None:
+    """What a replay must add if the result's output may be incomplete."""
+    if not (stopped := name_processes(result.get("cut_off"))):
+        return None
+    return (
+        f"the output of worker {result['id']} may lack its last lines: its command had failed, "
+        f"and what still held its streams was stopped: {stopped}"
+    )
 
 
 async def replay(transport: Transport, result: Json, stream: str, write: Write) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 
+from brood._core.output import name_processes
 from brood._core.refusal import Json
 from brood.cli import console
 from brood.cli.arguments import Arguments
@@ -54,7 +55,7 @@ def worker(client: Client, args: Arguments) -> None:
             "cpu": usage and format_duration(usage["cpu"]),
             "memory": usage and format_size(usage["max_rss"]),
             "kept for": None if retention is None else format_duration(retention),
-            "left": processes(row.get("left")) or None,
+            "left": name_processes(row.get("left")) or None,
             "meta": encode(row["meta"]).decode() if "meta" in row else None,
         }
     )
@@ -87,10 +88,6 @@ def notes_on(row: Json) -> str:
     if row.get("left"):
         notes.append(f"{len(row['left'])} left")
     return ", ".join(notes)
-
-
-def processes(found: list[Json] | None) -> str:
-    return ", ".join(f"{process['pid']} ({process['command']})" for process in found or ())
 
 
 def local_time(instant: float) -> str:

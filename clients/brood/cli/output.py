@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from brood._core.output import OutputReader
+from brood._core.output import OutputReader, name_processes
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
-from brood.cli.listings import processes, state_of
+from brood.cli.listings import state_of
 from brood.cli.results import LARGEST_VIEW, copy, replay, report_missing, view
 from brood_common.text import format_duration
 
@@ -25,7 +25,7 @@ def poll(client: Client, args: Arguments) -> int:
         gap = f"\n[{output['omitted']} bytes left out]\n" if output["omitted"] else ""
         console.write_output(own, f"{output['data']}{gap}{output['tail']}".encode())
     state = state_of(sample.get("outcome", {"kind": "running"}))
-    held = processes(sample.get("lingering"))
+    held = name_processes(sample.get("lingering"))
     console.tell(
         f"worker {args.id}: {state} after {format_duration(sample['elapsed'])}"
         + (f"; the command has exited, and its output is held open by {held}" if held else "")

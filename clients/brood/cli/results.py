@@ -67,8 +67,14 @@ def conclude(result: Json, missing: int, explained: bool = False) -> int:
     its_own = details.get("worker", result["id"]) == result["id"]
     if not (explained or (its_own and reason_of(outcome) in _SELF_EVIDENT)):
         console.tell(describe_end(result))
-    incomplete = report_missing(result["id"], missing)
+    incomplete = report_incomplete(result, missing)
     return status_of(outcome) or incomplete
+
+
+def report_incomplete(result: Json, missing: int) -> int:
+    if warning := output.cut_off_warning(result):
+        console.tell(warning)
+    return report_missing(result["id"], missing)
 
 
 def report_missing(worker: int, missing: int) -> int:

@@ -7,6 +7,7 @@ import os
 from brood._core.client import Request
 from brood._core.output import OutputReader
 from brood._core.refusal import Json
+from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client, Refused
@@ -69,13 +70,15 @@ class Foreground:
                     raise
                 return refusal  # someone cancelled it, and its last output is still to be shown
             for name, reader in readers.items():  # so that they end even if the engine has stopped
-                reader.size = result[name]["size"]
+                reader.size = None if result.get("attempts") else result[name]["size"]
             return result
 
         copies = [partial(copy, reader, name, self.write) for name, reader in readers.items()]
         answer, *missing = in_threads(claim, *copies, background=background)
         if isinstance(answer, Refused):
             raise answer
+        for name, reader in readers.items():
+            run_sync(reader.release(answer[name]["size"]))
         return answer, sum(missing)
 
     def conclude(self, result: Json, missing: int) -> int:

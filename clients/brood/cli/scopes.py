@@ -9,7 +9,7 @@ from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.failure import Failure
 from brood.cli.grammar import text
-from brood.cli.results import conclude, describe_end, replay, report_missing, view
+from brood.cli.results import conclude, describe_end, replay, report_incomplete, view
 from brood.cli.signals import Interrupted
 from brood.cli.spawn import environment_params, given_variables
 from brood.status import DEADLINE_PASSED, details_of, status_of
@@ -87,7 +87,7 @@ def _join(client: Client, args: Arguments, gather: int) -> int:
     console.show(args, results)
     status = 0
     for result in () if args.json else results:
-        status = report_missing(result["id"], replay(client, result)) or status
+        status = report_incomplete(result, replay(client, result)) or status
     if refusal is None:
         return status
     failure = refusal.data["result"]
@@ -96,7 +96,7 @@ def _join(client: Client, args: Arguments, gather: int) -> int:
     if details.get("worker") == failure["id"] != gather and details["command"] != failure["title"]:
         words += f"; its command: {details['command'][:_TITLE_LENGTH]}"
     console.tell(words)
-    return conclude(failure, 0, explained=True)
+    return conclude({**failure, "cut_off": None}, 0, explained=True)
 
 
 def _opening(client: Client, args: Arguments, name: str | None, tether: int | None) -> Request:
