@@ -45,7 +45,9 @@ function tell(message) {
 function post(body) {
   return new Promise((resolve, reject) => {
     const options = { socketPath: `${HOME}/engine.sock`, path: "/rpc", method: "POST" };
-    request(options, (response) => resolve(json(response))).on("error", reject).end(body);
+    request(options, (response) => resolve(json(response)))
+      .on("error", reject)
+      .end(body);
   });
 }
 
@@ -58,7 +60,8 @@ async function call(method, given) {
       error: { message: `no engine answers (${lost.message})`, data: { retry: true } },
     }));
     if (!error) return result;
-    if (!error.data.retry || tries === 150) throw Object.assign(new Error(error.message), error.data);
+    if (!error.data.retry || tries === 150)
+      throw Object.assign(new Error(error.message), error.data);
     await sleep(200);
   }
 }

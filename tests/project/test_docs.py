@@ -13,7 +13,7 @@ from rig import BROOD, PATIENCE, ROOT, leaving_no_process
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUNNERS = {"sh": ["bash", "-e"], "python": [sys.executable]}
-NOT_RUN = {"text", "console", "json", "toml", "ini", "yaml", "js", "mermaid"}
+NOT_RUN = {"text", "console", "json", "toml", "ini", "yaml", "js", "ts", "mermaid"}
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
 
@@ -87,6 +87,11 @@ def test_the_readme_leads_to_every_page():
 def test_the_protocol_reference_is_current():
     script = runpy.run_path(str(ROOT / "scripts/protocol_reference.py"))
     assert text_of(script["PAGE"]) == script["current_page"](), "run scripts/protocol_reference.py"
+
+
+def test_the_typescript_types_are_current():
+    script = runpy.run_path(str(ROOT / "scripts/typescript_types.py"))
+    assert text_of(script["FILE"]) == script["current_source"](), "run scripts/typescript_types.py"
 
 
 def test_every_setting_is_documented():
