@@ -50,7 +50,7 @@ _TABLE = (
     Method("shell.reset", p.ShellReset, None, "Forget a shell's state."),
     Method("shells", p.InSession, list[data.ShellRow], "List a session's shells."),
     Method("history", p.History, list[data.WorkerRow], "List settled workers, newest id first."),
-    Method("stats", p.Stats, list[data.Stats], "Measure live workers' CPU, memory and ports."),
+    Method("stats", p.Measure, list[data.Stats], "Measure live workers' CPU, memory and ports."),
     Method("gather.open", p.GatherOpen, data.GatherRow, "Open an owner for workers."),
     Method("gather.close", p.GatherClose, list[data.Result], "Join or halt a gather's children."),
     Method("gathers", p.InSessions, list[data.GatherRow], "List a session's open gathers."),

@@ -372,7 +372,7 @@ class Workers(InSessions, frozen=True, kw_only=True):
     all: Annotated[bool, _about("With the claimed ones that are still stored.")] | None = None
 
 
-class Stats(InSessions, frozen=True, kw_only=True):
+class Measure(InSessions, frozen=True, kw_only=True):
     ids: (
         Annotated[
             list[Id],

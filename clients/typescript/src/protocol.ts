@@ -448,6 +448,19 @@ export interface ShellRow {
   size: number;
 }
 
+/**
+ * What a live worker and all under it use: CPU seconds so far, and resident bytes now.
+ * `ports` are the TCP ports on which they listen. A field is null if it could not be
+ * measured.
+ */
+export interface Stats {
+  id: number;
+  cpu: number | null;
+  memory: number | null;
+  processes: number | null;
+  ports: number[] | null;
+}
+
 /** The host ended it. */
 export interface Stopped {
   kind: "stopped";
@@ -1030,6 +1043,16 @@ export interface Methods {
     };
     result: WorkerRow[];
   };
+  /** Measure live workers' CPU, memory and ports. */
+  "stats": {
+    params: {
+      /** `*` is every session. */
+      session?: string | undefined;
+      /** Default: all of the session's that have started. */
+      ids?: number[] | undefined;
+    };
+    result: Stats[];
+  };
   /** Open an owner for workers. */
   "gather.open": {
     params: {
@@ -1197,6 +1220,7 @@ export const FILLED_IN: Record<keyof Methods, readonly string[]> = {
   "shell.reset": ["caller", "key", "session"],
   "shells": ["session"],
   "history": ["session"],
+  "stats": ["session"],
   "gather.open": ["key", "owner", "session"],
   "gather.close": ["key", "session"],
   "gathers": ["session"],

@@ -21,7 +21,7 @@ _AT_A_TIME = 256
 
 
 @handles("stats")
-async def stats(call: Call, params: p.Stats) -> list[Stats]:
+async def stats(call: Call, params: p.Measure) -> list[Stats]:
     engine = call.engine
     if params.ids is None:
         live = (w for session in chosen_sessions(call, params) for w in session.live.values())
