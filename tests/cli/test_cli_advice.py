@@ -6,12 +6,12 @@ import pytest
 
 import brood.cli.client
 import brood.errors
-import brood.mcp.session
+import brood.tools.session
 from brood_protocol.errors import ADVICE
 from brood_protocol.methods import METHODS
 
 
-@pytest.mark.parametrize("interface", [brood.cli.client, brood.errors, brood.mcp.session])
+@pytest.mark.parametrize("interface", [brood.cli.client, brood.errors, brood.tools.session])
 def test_each_interface_words_every_code_without_naming_the_protocols_methods(interface):
     dotted = "|".join(re.escape(name) for name in METHODS if "." in name)
 

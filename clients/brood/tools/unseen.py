@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from brood.mcp.lines import Lines, with_gap
-from brood.mcp.session import EngineSession
+from brood.tools.lines import Lines, with_gap
+from brood.tools.session import EngineSession
 from brood_common.text import format_size
 
 # Far more than a reply holds, because redraws and colours shrink to little.

@@ -1,40 +1,22 @@
-"""The six tools. Their docstrings and field descriptions are what the model reads."""
+"""What each of the six tools does."""
 
 import asyncio
 import contextlib
 import os
-from typing import Annotated, TypeAlias
 
-from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult
-from pydantic import BeforeValidator, Field
-
+from brood._core.client import new_key
 from brood.errors import InvalidParams
-from brood.mcp import waits, wording
-from brood.mcp.keys import keystrokes
-from brood.mcp.lines import Lines
-from brood.mcp.report import report
-from brood.mcp.selection import select
-from brood.mcp.session import EngineSession, reason
-from brood.mcp.tracker import ROOM, Reply, ReplyTracker
-from brood.mcp.waits import Condition, Until
+from brood.tools import arguments, waits, wording
+from brood.tools.arguments import BadCall, Until
+from brood.tools.keys import keystrokes
+from brood.tools.lines import Lines
+from brood.tools.report import report
+from brood.tools.selection import select
+from brood.tools.session import EngineSession, reason
+from brood.tools.tracker import ROOM, Draft, Reply, ReplyTracker
 from brood_common.text import printable
-from brood_protocol.data import Done, SessionOwner, WorkerRow
+from brood_protocol.data import Done, WorkerRow
 
-_WEEK = 7 * 86400
-
-Seconds: TypeAlias = Annotated[float, Field(ge=0, le=_WEEK)]
-Timeout: TypeAlias = Annotated[Seconds, Field(description="Seconds to wait. It stops nothing.")]
-
-
-def _listed(given: object) -> object:
-    """Models often give one item where a list is wanted."""
-    if isinstance(given, str):
-        return given.split() or [given]
-    return [given] if isinstance(given, int) else given
-
-
-_LISTED = BeforeValidator(_listed)
 _PLAIN: dict[str, str | None] = {
     **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER"), "cat"),
     **dict.fromkeys(("FORCE_COLOR", "CLICOLOR_FORCE", "COLORTERM", "COLUMNS", "LINES")),
@@ -45,7 +27,7 @@ _PLAIN: dict[str, str | None] = {
     "PYTHON_BASIC_REPL": "1",  # the new one indents what is typed, and redraws at each key
 }
 _TERMINAL = {"rows": 24, "cols": 200}
-_ANSWERED = Condition(idle=0.5)
+_ANSWERED = Until(idle=0.5)
 _LEAST_WRITE_WAIT = 3
 
 
@@ -53,32 +35,28 @@ class _Unusable(str):
     """A remark that `until` was refused, which makes the reply an error."""
 
 
-class Tools:
+class Actions:
     def __init__(self, engine: EngineSession, tracker: ReplyTracker) -> None:
         self._engine, self._tracker, self._lines = engine, tracker, Lines(engine)
         self._starting: set[asyncio.Task[WorkerRow]] = set()
 
-    async def run(
-        self,
-        title: Annotated[str, Field(description="A few words that say what it is for.")],
-        command: Annotated[str, Field(description="Run by bash, in a fresh shell.")],
-        cwd: str | None = None,
-        timeout: Timeout = 10,
-        until: Until = None,
-        interactive: Annotated[bool, Field(description="Give it a terminal, for `send`.")] = False,
-        deadline: Annotated[
-            Seconds | None, Field(description="Kill it after this many seconds.")
-        ] = None,
-    ) -> CallToolResult:
-        """Run a shell command and get its status and output. If it outlasts `timeout` it goes on
-        in the background: do something else, then `await` it. Do not use `&`, nohup or sleep. For
-        a server, give `until`. A command that prompts, or a REPL, needs `interactive`."""
+    async def run(self, given: arguments.Run, key: str | None) -> Reply:
+        title, command, cwd, timeout, until, interactive, deadline = (
+            given.title,
+            given.command,
+            given.cwd,
+            given.timeout,
+            given.until,
+            given.interactive,
+            given.deadline,
+        )
         spawn = self._engine.call(
             "spawn",
             body=command,
             title=title,
+            key=key or new_key(),
             owner=None,
-            cwd=cwd and os.path.expanduser(cwd),
+            cwd=os.path.join(self._engine.cwd or "", os.path.expanduser(cwd or "")) or None,
             deadline=deadline,
             merge=True,
             pty=_TERMINAL if interactive else None,
@@ -100,20 +78,11 @@ class Tools:
             spawned.add_done_callback(self._note_interrupted)
             raise
 
-    async def await_(
-        self,
-        ids: Annotated[
-            list[int] | None, _LISTED, Field(description="Default: all not collected.")
-        ] = None,
-        any: Annotated[bool, Field(description="Return when the first one ends.")] = False,
-        until: Until = None,
-        timeout: Timeout = 30,
-    ) -> CallToolResult:
-        """Wait for background commands to end, and get their status and new output. Use this
-        instead of sleeping or polling. If they outlast `timeout`, await them again."""
+    async def await_(self, given: arguments.Await) -> Reply:
+        ids, any, until, timeout = given.ids, given.any, given.until, given.timeout
         workers = list(dict.fromkeys(ids or [])) or await self._uncollected()
         if not workers:
-            return await self._tracker.deliver(Reply("There is nothing to await."))
+            return await self._tracker.deliver(Draft("There is nothing to await."))
         for worker in workers:
             await self._engine.row(worker)  # a wrong id is refused before the wait, not after it
         if any:
@@ -129,15 +98,8 @@ class Tools:
                     task.cancel()
             return await self._tell(remarks)
 
-    async def output(
-        self,
-        id: int,
-        grep: Annotated[str | None, Field(description="Only lines that match this regex.")] = None,
-        tail: Annotated[int | None, Field(ge=1, description="Only the last N lines.")] = None,
-        from_line: Annotated[int | None, Field(ge=0, description="Start at this line.")] = None,
-    ) -> CallToolResult:
-        """Search or page through all that a command has printed, with line numbers, while it
-        runs or after. Use this instead of running it again. With only `id`: what is new."""
+    async def output(self, given: arguments.Output) -> Reply:
+        id, grep, tail, from_line = given.id, given.grep, given.tail, given.from_line
         row = await self._engine.row(id)
         if grep is None and tail is None and from_line is None:
             with self._tracker.holding_notices([id]):
@@ -145,26 +107,18 @@ class Tools:
         status = wording.status(row)
         room = ROOM - len(status.encode()) - 1
         lines = await select(self._lines, id, grep, tail, from_line or 1, room)
-        return await self._tracker.deliver(Reply(f"{status} {lines}"))
+        return await self._tracker.deliver(Draft(f"{status} {lines}"))
 
-    async def send(
-        self,
-        id: int,
-        text: Annotated[
-            str | None, Field(description="Typed, with Enter after it unless you give `keys`.")
-        ] = None,
-        keys: Annotated[
-            list[str] | None,
-            _LISTED,
-            Field(description="Pressed in turn: C-c, C-d, Enter, Tab, Escape, Up, Down, q, …"),
-        ] = None,
-        until: Until = None,
-        timeout: Timeout = 10,
-    ) -> CallToolResult:
-        """Type into an `interactive` command, and get what it prints until it falls quiet. If the
-        answer takes time, give `until`, such as its prompt. What you type is echoed."""
+    async def send(self, given: arguments.Send) -> Reply:
+        id, text, keys, until, timeout = (
+            given.id,
+            given.text,
+            given.keys,
+            given.until,
+            given.timeout,
+        )
         if not (typed := keystrokes(text, keys or [])):
-            raise ToolError("give `text` or `keys`; to wait without typing, use await")
+            raise BadCall("give `text` or `keys`; to wait without typing, use await")
         row = await self._engine.row(id)
         with self._tracker.holding_notices([id]):
             if isinstance(row.state, Done):
@@ -172,27 +126,26 @@ class Tools:
             offset = await self._type(row, typed, max(timeout, _LEAST_WRITE_WAIT))
             return await self._tell({id: await self._wait(id, until or _ANSWERED, timeout, offset)})
 
-    async def cancel(
-        self,
-        ids: Annotated[list[int] | None, _LISTED] = None,
-        all: Annotated[bool, Field(description="Everything that is running.")] = False,
-    ) -> CallToolResult:
-        """Stop commands, and every process that they started. Returns once all are dead."""
+    async def cancel(self, given: arguments.Cancel) -> Reply:
+        ids, all = given.ids, given.all
         if all == bool(ids):
-            raise ToolError("give either `ids` or all=true")
+            raise BadCall("give either `ids` or all=true")
         if ids:
             rows = [await self._engine.row(worker) for worker in dict.fromkeys(ids)]
         else:
-            rows = [row for row in await self._own() if row.left or not isinstance(row.state, Done)]
+            rows = [
+                row
+                for row in await self._tracker.own_rows()
+                if row.left or not isinstance(row.state, Done)
+            ]
         if not rows:
-            return await self._tracker.deliver(Reply("Nothing is running."))
+            return await self._tracker.deliver(Draft("Nothing is running."))
         with self._tracker.holding_notices([row.id for row in rows]):
             await asyncio.gather(*(self._engine.call("cancel", id=row.id) for row in rows))
             return await self._tell({row.id: _cancel_remark(row) for row in rows}, failed=False)
 
-    async def workers(self) -> CallToolResult:
-        """List the commands that are running, or whose result you have not collected."""
-        rows = await self._own()
+    async def workers(self, given: arguments.Workers) -> Reply:
+        rows = await self._tracker.own_rows()
         lines = [f"{len(rows)} running or not collected:" if rows else "Nothing is running."]
         room = ROOM - 100
         for row in rows:
@@ -201,19 +154,15 @@ class Tools:
                 lines.append(f"and {len(rows) - len(lines) + 1} more")
                 break
             lines.append(line)
-        return await self._tracker.deliver(Reply("\n".join(lines)))
-
-    async def _own(self) -> list[WorkerRow]:
-        """The session's own workers. Those that a command spawns are part of that command."""
-        await self._tracker.flush()
-        rows: list[WorkerRow] = await self._engine.call("workers")
-        return [row for row in rows if isinstance(row.owner, SessionOwner)]
+        return await self._tracker.deliver(Draft("\n".join(lines)))
 
     async def _uncollected(self) -> list[int]:
-        return [row.id for row in await self._own() if not (row.claimed or row.discarded)]
+        return [
+            row.id for row in await self._tracker.own_rows() if not (row.claimed or row.discarded)
+        ]
 
     async def _wait(
-        self, worker: int, until: Condition | None, timeout: float, offset: int | None = None
+        self, worker: int, until: Until | None, timeout: float, offset: int | None = None
     ) -> str:
         """What to say of `until`. By default a pattern is sought in lines not yet seen whole."""
         if until is None:
@@ -222,8 +171,8 @@ class Tools:
         if offset is None:
             offset = await waits.line_start(self._engine, worker, self._tracker.seen[worker])
         try:
-            return until.report(
-                await waits.for_condition(self._engine, worker, until, timeout, offset)
+            return waits.report(
+                until, await waits.for_condition(self._engine, worker, until, timeout, offset)
             )
         except InvalidParams as refusal:  # the command runs all the same, so its id must be told
             return _Unusable(f"`until` could not be used: {wording.clip(reason(refusal), 300)}.")
@@ -234,19 +183,19 @@ class Tools:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
                     return int((await self._engine.call("write", id=row.id, data=typed)).next)
-            raise ToolError(
+            raise BadCall(
                 f"worker {row.id} is not reading its input, and only part of it may have arrived; "
                 "await it before sending more, or cancel it"
             )
         if typed != "\x03":
-            raise ToolError(
+            raise BadCall(
                 f"worker {row.id} has no terminal, so it takes only C-c; "
                 "cancel it, and run it again with interactive=true"
             )
         await self._engine.call("signal", id=row.id, signal="SIGINT")
         return self._tracker.seen[row.id]
 
-    async def _tell(self, remarks: dict[int, str], failed: bool | None = None) -> CallToolResult:
+    async def _tell(self, remarks: dict[int, str], failed: bool | None = None) -> Reply:
         reply = await report(self._engine, self._tracker, self._lines, remarks)
         unusable = any(isinstance(remark, _Unusable) for remark in remarks.values())
         reply.failed = (reply.failed or unusable) if failed is None else failed

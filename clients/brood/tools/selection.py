@@ -3,10 +3,9 @@
 import asyncio
 from collections import deque
 
-from mcp.server.mcpserver.exceptions import ToolError
-
-from brood.mcp.lines import Lines
-from brood.mcp.wording import clip
+from brood.tools.arguments import BadCall
+from brood.tools.lines import Lines
+from brood.tools.wording import clip
 from brood_common.patterns import BadPattern, compile_pattern, matching_lines
 
 _AROUND_MATCH = 500  # bytes of a matching line; `from_line` shows more of it
@@ -43,7 +42,7 @@ async def select(
                 shown.extend([(start + i, _around(candidates[i], at)) for i, at in found])
                 matches, searched = matches + len(found), searched + len(candidates)
         except BadPattern as error:
-            raise ToolError(f"`grep` {error}") from None
+            raise BadCall(f"`grep` {error}") from None
         summary = f"{matches} of {searched} lines match"
         summary += f"; {len(shown.lines)} are shown" if len(shown.lines) < matches else ""
         again = "the same grep, "

@@ -3,10 +3,10 @@
 import contextlib
 
 from brood.errors import BroodError
-from brood.mcp import unseen, wording
-from brood.mcp.lines import Lines
-from brood.mcp.session import EngineSession
-from brood.mcp.tracker import ROOM, Reply, ReplyTracker
+from brood.tools import unseen, wording
+from brood.tools.lines import Lines
+from brood.tools.session import EngineSession
+from brood.tools.tracker import ROOM, Draft, ReplyTracker
 from brood_protocol.data import Done, Pending, WorkerRow
 
 _LEAST_OUTPUT = 300  # bytes that each worker in a reply is sure of
@@ -15,7 +15,7 @@ _LAST_LINE = 300
 
 async def report(
     engine: EngineSession, tracker: ReplyTracker, lines: Lines, remarks: dict[int, str]
-) -> Reply:
+) -> Draft:
     """`remarks` has the workers, each with a sentence to follow its status, or with none."""
     # Rows are read before output, so that "finished" never comes with output still missing.
     rows = [await engine.row(worker) for worker in remarks]
@@ -40,7 +40,7 @@ async def report(
     if held:
         ids = wording.clip(", ".join(str(row.id) for row in held), _LAST_LINE - 100)
         parts.append(f"There was no room for {len(held)} more; await them again: {ids}")
-    return Reply(
+    return Draft(
         "\n\n".join(parts),
         failed=any(map(wording.failed, rows)),
         seen={output.worker: output.end for output in outputs},

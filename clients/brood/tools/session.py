@@ -1,4 +1,4 @@
-"""The server's session on the engine."""
+"""A toolbox's session on the engine."""
 
 import os
 from collections.abc import Callable
@@ -36,9 +36,10 @@ class EngineSession:
     `on_new_journal` is called if the state folder was replaced, after which ids start again from 1.
     """
 
-    def __init__(self, kept: str | None) -> None:
+    def __init__(self, endpoint: Endpoint, kept: str | None, cwd: str | None) -> None:
+        self.cwd = cwd and os.path.abspath(cwd)
         self.on_new_journal: list[Callable[[], object]] = []
-        self._kept, self._transport = kept, AsyncTransport(Endpoint(), Codec())
+        self._kept, self._transport = kept, AsyncTransport(endpoint, Codec())
         name = kept or f"mcp-{os.getpid()}-{os.urandom(3).hex()}"
         self._channel = Channel(self._transport, name, None)
         self._channel.opening = self._open

@@ -1,6 +1,6 @@
 """What a terminal sends when someone types."""
 
-from mcp.server.mcpserver.exceptions import ToolError
+from brood.tools.arguments import BadCall
 
 _NAMED = {
     "enter": "\r",
@@ -41,7 +41,7 @@ def _key(name: str) -> str:
     word = name.lower().removeprefix("arrow")
     if sent := _NAMED.get(word) or _CONTROL.get(word):
         return sent
-    raise ToolError(
+    raise BadCall(
         f"{name[:40]!r} is not a key, so nothing was sent; use one character, C-c and the like, "
         "Enter, Tab, Space, Backspace, Escape, Up, Down, Left, Right, Home, End, Delete, PageUp "
         "or PageDown, and put words in `text`"

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from brood.mcp.session import EngineSession
+from brood.tools.session import EngineSession
 from brood_common.text import format_size
 from brood_protocol.data import Chunk
 
