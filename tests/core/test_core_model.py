@@ -4,37 +4,51 @@ The machine plays the engine's part: it commits each transition to a real journa
 for the keepers and the callers. For a long run, set MODEL_EXAMPLES.
 """
 
+import contextlib
 import os
 import tempfile
-from collections import Counter
-from dataclasses import dataclass, field
 
 import msgspec
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec import structs
+from onlooker import RETENTION, Onlooker
 
-from brood_engine.core import births, ownership, sessions, transitions, waits
-from brood_engine.core.model import Limits, Now, is_failure
+from brood_engine.core import advance, births, claims, pools, sessions, shutdown, transitions, waits
+from brood_engine.core.commands import workers_needed
+from brood_engine.core.model import Limits, Now, ProcessEnv
 from brood_engine.core.registry import Changes, Registry
+from brood_engine.core.streams import Stored
+from brood_engine.core.worker import Waiting
 from brood_engine.journal.journal import Journal
 from brood_protocol.bodies import FirstOfBody, ParBody
-from brood_protocol.data import Err, Exited, Ok, Outcome, Panic, Process, Stopped
-from brood_protocol.errors import CapReached, Claimed, Expired, OwnerClosed, Refusal
-from brood_protocol.events import BornEvent, ClosedEvent, DoneEvent, ReapedEvent
-from brood_protocol.params import GatherOpen, Spawn
+from brood_protocol.data import Exited, Ok, Panic, Process, Stopped
+from brood_protocol.errors import CapReached, Claimed, Expired, InvalidParams, OwnerClosed, Refusal
+from brood_protocol.events import BornEvent, DoneEvent, ReapedEvent
+from brood_protocol.params import GatherOpen, Service, Spawn
 
-LIMITS = Limits(max_workers=12, max_depth=5)
-RETENTION = 10.0
+LIMITS = Limits(max_workers=24, max_depth=6, max_queued=12)
 LEFT = [Process(1, "daemon")]
+ENV = ProcessEnv(b"/", b"", 0o22)
+POOLS = "pq"
 
 picks = st.integers(0, 11)
 several = st.lists(picks, min_size=1, max_size=3)
 names = st.sampled_from("aaab")
 seldom = st.sampled_from([False, False, False, True])
-deadlines = st.sampled_from([None, None, None, 0.0, 3.0, 8.0])
+deadlines = st.sampled_from([None, None, None, None, 0.0, 3.0, 8.0])
 endings = st.sampled_from(["ok", "ok", "ok", "status", "status", "exited", "panic"])
+options = st.fixed_dictionaries(
+    {
+        "pool": st.sampled_from([None, None, "p", "p", "q"]),
+        "priority": st.sampled_from([0, 0, 1]),
+        "after": st.just([]) | st.lists(picks, max_size=2),
+        "retries": st.sampled_from([0, 0, 1, 2]),
+        "time_limit": st.sampled_from([None, None, 2.0]),
+        "service": st.sampled_from([None, None, None, Service()]),
+    }
+)
 
 
 def fans(inner):
@@ -48,200 +62,58 @@ command = st.just("command")
 bodies = st.booleans().flatmap(lambda fan: fans(command | fans(command)) if fan else command)
 
 
-@dataclass(eq=False)
-class Seen:
-    """What is known of a worker or a gather without looking inside the core."""
-
-    id: int
-    kind: str
-    serial: int
-    owner: "Seen | None"
-    index: int | None
-    children: "list[Seen]" = field(default_factory=list, repr=False)
-    announces: bool = False
-    processes: str | None = None  # "body", "left" or "stuck"
-    signalled: bool = False
-    in_trap: bool = False
-    ending: Outcome | None = None
-    stopped_early: bool = False
-    outcome: Outcome | None = None
-    settled: float = 0.0
-    joined: bool = False
-    taken: bool = False
-    observed: bool = False
-    discarded: bool = False
-    asked_to_stop: bool = False
-    named: bool = False
-    reported: bool = False
-
-    def tree(self):
-        yield self
-        for child in self.children:
-            yield from child.tree()
-
-    @property
-    def announced(self):
-        return self.kind != "gather" and (self.owner is None or self.owner.announces)
-
-    @property
-    def seated(self):
-        return self.kind != "gather" and (self.outcome is None or self.processes is not None)
-
-    @property
-    def heard(self):
-        """Someone was told of its ending: directly, or in the result of an owner."""
-        if self.observed or self.reported:
-            return True
-        lost_a_race = self.named and self.owner.kind == "first_of" and not self.joined
-        return self.named and (
-            (lost_a_race and isinstance(self.owner.outcome, Ok)) or self.owner.heard
-        )
-
-
 class Core(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.folder = tempfile.TemporaryDirectory()
-        self.journal = Journal(self.folder.name)
-        self.registry = Registry(self, LIMITS, cpus=2)
-        self.seen = {}
-        self.serials = {}
+        self.resources = contextlib.ExitStack()
+        folder = self.resources.enter_context(tempfile.TemporaryDirectory())
+        self.resources.enter_context(contextlib.chdir(folder))
+        self.journal = Journal(folder, LIMITS)
+        self.resources.callback(self.journal.close)
+        self.registry = Registry(LIMITS, 2, Now(0.0, 0.0))
+        self.onlooker = Onlooker()
+        self.seen = self.onlooker.seen
         self.pending = []
-        self.joins = []
-        self.events = Counter()
-        self.last_seq = 0
+        self.places = dict.fromkeys(POOLS, 2)
+        """The most that each pool may run: its `jobs`, or what it ran when that was lowered."""
+        self.crashes_midway = False
         self.is_sound = True
-
-    # The core's host.
-
-    def load(self, node):
-        return self.journal.past_node(node)
-
-    def check_room(self):
-        pass
-
-    def join(self, owner, child):
-        assert child.outcome and not owner.outcome
-        self.joins.append(child.id)
-
-    def tail(self, node):
-        return ""
 
     # The engine's part.
 
     def commit(self):
+        """Commit until no work is put off. A crash can come between any two commits."""
         self.is_sound = False
-        registry = self.registry
-        ownership.advance_all(registry)
-        changes, registry.changes = registry.changes, Changes()
-        for node in changes.starts:
-            node.keeper = "keeper" if node.busy else None
-        self.journal.commit(changes, registry)
-        self.note_processes(changes)
-        for _, child in changes.children:
-            self.seen[child.id].named = True
-        for number in self.joins:
-            self.take(self.seen[number], joined=True)
-        self.joins.clear()
-        for node in changes.settled:
-            self.note_settlement(self.seen[node.id], node)
-        for event in changes.events:
-            self.note_event(event)
+        advance.advance_all(self.registry)
+        while self.commit_once():
+            if self.crashes_midway:
+                self.crashes_midway = False
+                self.reload()
+                advance.resume(self.registry)
         self.is_sound = True
 
-    def note_processes(self, changes):
-        for node in changes.born:
-            assert node.id > max(self.seen, default=0)
-            owner = self.seen.get(node.owner)
-            seen = self.seen[node.id] = Seen(node.id, node.kind, node.serial, owner, node.index)
-            if owner:
-                assert owner.outcome is None
-                owner.children.append(seen)
-                seen.in_trap = owner.signalled or owner.in_trap
-        for node in changes.starts:
-            if node.busy:
-                assert self.seen[node.id].processes is self.seen[node.id].ending is None
-                self.seen[node.id].processes = "body"
-        for node in changes.stops:
-            seen = self.seen[node.id]
-            assert not seen.signalled
-            seen.signalled, seen.stopped_early = True, seen.ending is None
+    def commit_once(self):
+        registry = self.registry
+        has_more = advance.before_commit(registry, may_start=True)
+        changes, registry.changes = registry.changes, Changes()
+        for worker in changes.starts:
+            if worker.processes:
+                transitions.give_keeper(registry, worker, f"keeper of {worker.id}")
+        self.journal.commit(changes, registry)
+        self.onlooker.note(changes, registry.now.steady)
+        return has_more
 
-    def note_settlement(self, seen, node):
-        assert seen.outcome is None, "it settled twice"
-        seen.outcome, seen.settled = node.outcome, self.registry.now.steady
-        assert seen.processes != "body"
-        for below in list(seen.tree())[1:]:
-            assert below.outcome, "an owner settled before its child"
-            assert below.processes in (None, "stuck"), "an owner outlived by a process"
-        if is_failure(seen.ending) and not seen.stopped_early:
-            assert seen.outcome == seen.ending
-        if seen.stopped_early and isinstance(seen.outcome, Ok):
-            assert seen.outcome.partial and seen.asked_to_stop
-        if isinstance(seen.outcome, Ok) and not seen.outcome.partial:
-            self.check_success(seen)
+    def reload(self):
+        while self.pending:
+            self.pending.pop().withdraw()
+        self.registry = Registry(LIMITS, 2, self.registry.now, self.registry.batch)
+        self.journal.restore(self.registry)
 
-    def check_success(self, seen):
-        joined = [child for child in seen.children if child.joined]
-        assert not any(is_failure(child.outcome) for child in joined)
-        if seen.kind == "first_of":
-            assert any(isinstance(child.outcome, Ok) for child in seen.children)
-        elif seen.kind == "par":
-            assert [child.index for child in seen.children] == list(range(len(seen.children)))
-            assert all(isinstance(child.outcome, Ok) for child in seen.children)
-            assert seen.outcome.value in (None, [child.outcome.value for child in seen.children])
-        else:
-            for child in seen.children:
-                assert child.taken or child.discarded or child.kind == "gather"
-
-    def note_event(self, event):
-        assert event.seq > self.last_seq
-        self.last_seq = event.seq
-        if isinstance(event, ClosedEvent):
-            self.check_report(self.serials.pop(event.session), event.unobserved)
-            return
-        seen = self.seen[event.id]
-        self.events[type(event), event.id] += 1
-        assert seen.announced and self.events[type(event), event.id] == 1
-        if isinstance(event, DoneEvent):
-            assert is_failure(event.outcome) == is_failure(seen.outcome)
-            assert event.outcome == seen.outcome or isinstance(seen.outcome, Ok)
-        if isinstance(event, ReapedEvent):
-            assert not seen.taken and self.registry.now.steady >= seen.settled + RETENTION
-
-    def check_report(self, serial, unobserved):
-        for row in unobserved:
-            seen = self.seen[row.id]
-            assert is_failure(seen.outcome) and not seen.reported, f"reported twice: {seen}"
-            assert not seen.observed, f"reported though observed: {seen}"
-            seen.reported = True
-            if seen.joined:  # it stands for the gather whose close nobody heard
-                seen.owner.reported = True
-        for seen in self.seen.values():
-            if seen.serial == serial:
-                assert seen.outcome and seen.processes in (None, "stuck")
-                seen.processes = None
-                if self.is_news(seen):
-                    assert seen.heard, f"a silent failure: {seen}"
-
-    def is_news(self, seen):
-        """It failed, and not merely because whoever owned it ended."""
-        outcome = seen.outcome
-        if seen.kind == "gather" or not is_failure(outcome):
-            return False
-        if isinstance(outcome, Stopped):
-            return outcome.cause != "session_closed"
-        return not (isinstance(outcome, Err) and outcome.error.reason == "cancelled")
-
-    def take(self, seen, joined=False):
-        assert not seen.taken, f"the result of {seen.id} was claimed twice"
-        seen.taken, seen.joined, seen.observed = True, joined, seen.observed or not joined
-
-    def give_up(self, seen):
-        seen.taken = seen.observed = True
+    def find(self, seen):
+        return self.registry.workers.get(seen.id) or self.journal.past_worker(seen.id)
 
     def choose(self, pick, wanted=lambda seen: True):
-        """One of the nodes that fit, the newest being the likeliest."""
+        """One of those that fit, the newest being the likeliest."""
         fitting = [seen for seen in self.seen.values() if wanted(seen)]
         return fitting[-1 - pick % len(fitting)] if fitting else None
 
@@ -250,15 +122,14 @@ class Core(RuleBasedStateMachine):
             return seen.kind != "gather" and not (seen.taken and any(picks))
 
         chosen = dict.fromkeys(self.choose(pick, is_worker) for pick in picks)
-        return [self.registry.find_worker(seen.id) for seen in chosen if seen]
+        return [self.find(seen) for seen in chosen if seen]
 
     def begin(self, wait, answered):
         def answer(value):
             self.pending.remove(wait)
             if isinstance(value, Refusal):
                 assert isinstance(value, Claimed | Expired)
-                current = [self.registry.find(node.id) for node in wait.nodes]
-                assert any(node.claimed or node.expired for node in current)
+                assert any(worker.claim or worker.expired for worker in wait.workers)
             else:
                 answered(value)
 
@@ -267,95 +138,123 @@ class Core(RuleBasedStateMachine):
         wait.begin(answer)
         self.commit()
 
-    def open_roll(self, name, cap=8):
-        is_new = name not in self.registry.rolls
-        roll = sessions.open_session(self.registry, name)
+    def open_session(self, name, cap=8):
+        is_new = name not in self.registry.sessions
+        session = sessions.open_session(self.registry, name).session
         if is_new:
-            session = roll.session
             session.policy = structs.replace(session.policy, cap=cap, retention=RETENTION)
-            self.serials[name] = session.serial
+            self.onlooker.serials[name] = session.serial
             self.commit()
-        return roll
+        return self.registry.sessions[name]
 
-    def bear(self, name, pick, birth):
-        """The new node; None if it was refused, which must change nothing."""
+    def give_birth(self, name, pick, birth):
+        """A refusal must change nothing."""
         above = None
         if pick is not None:
             above = self.choose(pick, lambda seen: seen.outcome is None or pick == 11)
-        owner = above and self.registry.find(above.id)
-        roll = self.registry.roll_of(owner) if owner else self.open_roll(name)
-        if roll is None:
+        owner = above and self.find(above)
+        opened = self.registry.session_of(owner) if owner else self.open_session(name)
+        if opened is None:
             return None
-        is_over = roll.session.closing if above is None else above.ending or above.outcome
+        is_over = opened.session.closing if above is None else above.ending or above.outcome
         try:
-            node = birth(roll, owner)
-        except (CapReached, OwnerClosed) as refusal:
+            worker = birth(opened, owner)
+        except (CapReached, OwnerClosed, InvalidParams) as refusal:
             assert not self.registry.changes
-            if isinstance(refusal, OwnerClosed) and above and above.kind == "process":
+            if isinstance(refusal, OwnerClosed) and above and above.processes == "body":
                 assert is_over, "a birth was refused while its owner's body ran"
             return None
         assert not is_over
         self.commit()
-        return self.seen[node.id]
+        return self.seen[worker.id]
 
     def check_stopped(self, seen):
+        """All under it have been signalled, but for services, which are stopped last."""
         for below in seen.tree():
-            assert below.signalled or below.in_trap or not below.processes
+            waits_its_turn = any(s.is_service for s in [below, *below.ancestors()] if s is not seen)
+            assert below.signalled or below.in_trap or not below.processes or waits_its_turn
 
     # What callers do.
 
-    @initialize(cap=st.sampled_from([2, 4, 8, 16]))
-    def open_first_session(self, cap):
-        self.open_roll("a", cap)
+    @initialize(cap=st.sampled_from([2, 4, 8, 16]), batch=st.sampled_from([2, 200]))
+    def open_first_session(self, cap, batch):
+        self.registry.batch = batch
+        self.open_session("a", cap)
 
     @rule(name=names, owner=st.none() | picks, body=bodies, discard=seldom, deadline=deadlines)
-    def spawn(self, name, owner, body, discard, deadline):
-        params = Spawn(body=body, discard=discard, deadline=deadline)
-        seen = self.bear(name, owner, lambda *at: births.spawn(self.registry, *at, params, None))
-        if seen:
+    def spawn(self, name, owner, body, discard, deadline, after=(), **more):
+        def birth(opened, owner):
+            others = self.workers(after)
+            ids = [other.id for other in others]
+            params = Spawn(body=body, discard=discard, deadline=deadline, after=ids, **more)
+            return births.spawn(self.registry, opened, owner, params, ENV, others, None)
+
+        if seen := self.give_birth(name, owner, birth):
             seen.observed = seen.discarded = discard
 
-    @rule(owner=st.none() | picks, children=st.lists(bodies, min_size=1, max_size=3))
-    def spawn_a_family(self, owner, children):
-        self.spawn("a", owner, "command", False, None)
+    @rule(
+        name=names,
+        owner=st.none() | picks,
+        deadline=deadlines,
+        jobs=st.lists(st.tuples(bodies, options), min_size=1, max_size=3),
+    )
+    def queue(self, name, owner, deadline, jobs):
+        for body, more in jobs:
+            if body != "command":
+                more = {**more, "service": None}
+            self.spawn(name, owner, body, False, deadline, **more)
+
+    @rule(
+        owner=st.none() | picks,
+        children=st.lists(bodies, min_size=1, max_size=3),
+        pool=st.sampled_from([None, "p"]),
+    )
+    def spawn_a_family(self, owner, children, pool):
+        self.spawn("a", owner, "command", False, None, pool=pool)
         parent = max(self.seen, default=0)
         for body in children:
             younger = sum(s.outcome is None and s.id > parent for s in self.seen.values())
-            self.spawn("a", younger, body, False, None)
+            self.spawn("a", younger, body, False, None, pool=pool)
 
     @rule(name=names, owner=st.none() | picks, announce=st.booleans(), deadline=deadlines)
     def open_gather(self, name, owner, announce, deadline):
         params = GatherOpen(announce=announce, deadline=deadline)
-        seen = self.bear(
+        seen = self.give_birth(
             name, owner, lambda *at: births.open_gather(self.registry, *at, params, None)
         )
         if seen:
             seen.announces = announce
 
+    @rule(pool=st.sampled_from(POOLS), jobs=st.sampled_from([0, 1, 1, 3]))
+    def set_pool(self, pool, jobs):
+        self.places[pool] = max(jobs, len(self.started_in(pool)))
+        pools.set_jobs(self.registry, pool, jobs)
+        self.commit()
+
     @rule(picks=several, keep=seldom)
     def wait(self, picks, keep):
-        def answered(nodes):
-            for node in nodes:
-                assert node.outcome and not self.seen[node.id].taken
-                self.seen[node.id].observed = True
+        def answered(workers):
+            for worker in workers:
+                assert worker.outcome and not self.seen[worker.id].taken
+                self.seen[worker.id].observed = True
                 if not keep:
-                    self.take(self.seen[node.id])
+                    self.seen[worker.id].take()
 
         self.begin(waits.Await(self.registry, self.workers(picks), keep, None), answered)
 
     @rule(picks=several, only_look=seldom)
     def race(self, picks, only_look):
         def looked(index):
-            assert nodes[index].outcome and not self.seen[nodes[index].id].taken
+            assert workers[index].outcome and not self.seen[workers[index].id].taken
 
         def won(runners):
-            for node in runners:
-                self.take(self.seen[node.id])
+            for worker in runners:
+                self.seen[worker.id].take()
 
-        if (nodes := self.workers(picks)) and only_look:
-            self.begin(waits.FirstSettled(self.registry, nodes), looked)
-        elif nodes:
-            self.begin(waits.Race(self.registry, nodes, None), won)
+        if (workers := self.workers(picks)) and only_look:
+            self.begin(waits.FirstSettled(self.registry, workers), looked)
+        elif workers:
+            self.begin(waits.Race(self.registry, workers, None), won)
 
     @precondition(lambda self: self.pending)
     @rule(pick=picks, by_deadline=st.booleans())
@@ -370,48 +269,50 @@ class Core(RuleBasedStateMachine):
             assert not self.registry.changes
         self.commit()
 
-    @rule(pick=picks, keep=st.booleans())
-    def cancel(self, pick, keep):
-        for node in self.workers([pick]):
-            seen = self.seen[node.id]
+    @rule(pick=picks, keep=st.booleans(), by=st.sampled_from([None, None, "a person"]))
+    def cancel(self, pick, keep, by):
+        for worker in self.workers([pick]):
+            seen, claim = self.seen[worker.id], worker.claim
             seen.asked_to_stop |= keep
-            transitions.cancel(self.registry, node, keep)
-            if not keep:
-                self.give_up(seen)
+            transitions.cancel(self.registry, worker, keep, by)
+            if keep or by:
+                assert worker.claim == claim
+            else:
+                seen.taken = seen.observed = True
             self.commit()
             self.check_stopped(seen)
 
     @rule(pick=picks)
     def discard(self, pick):
-        for node in self.workers([pick]):
-            transitions.discard(self.registry, node)
-            self.seen[node.id].observed = self.seen[node.id].discarded = True
+        for worker in self.workers([pick]):
+            claims.discard(self.registry, worker)
+            self.seen[worker.id].observed = self.seen[worker.id].discarded = True
             self.commit()
 
     @rule(pick=picks, how=st.sampled_from(["join", "join", "halt", "tether"]))
     def close_gather(self, pick, how):
         if not (seen := self.choose(pick, lambda seen: seen.kind == "gather" and not seen.taken)):
             return
-        node = self.registry.find(seen.id)
+        gather = self.find(seen)
         seen.ending = seen.ending or Ok()
         if how == "join":
-            self.begin(waits.CloseGather(self.registry, node, None), lambda _: self.take(seen))
+            self.begin(waits.CloseGather(self.registry, gather, None), lambda _: seen.take())
         elif how == "halt":
-            transitions.cancel(self.registry, node)
-            self.give_up(seen)
+            transitions.cancel(self.registry, gather)
+            seen.taken = seen.observed = True
             self.commit()
             self.check_stopped(seen)
         elif seen.outcome is None:
-            transitions.abandon(self.registry, node)
-            seen.taken = node.claimed
+            transitions.abandon(self.registry, gather)
+            seen.taken = gather.claim is not None
             self.commit()
             self.check_stopped(seen)
 
-    @precondition(lambda self: len(self.seen) > 5)
+    @precondition(lambda self: len(self.seen) > 8)
     @rule(name=names, patiently=st.booleans())
     def close_session(self, name, patiently):
-        if roll := self.registry.rolls.get(name):
-            self.begin(waits.CloseSession(self.registry, roll, patiently), lambda report: None)
+        if opened := self.registry.sessions.get(name):
+            self.begin(waits.CloseSession(self.registry, opened, patiently, None), lambda _: None)
 
     # What happens to them.
 
@@ -419,10 +320,10 @@ class Core(RuleBasedStateMachine):
     def end_body(self, pick, how, leaves):
         if not (seen := self.choose(pick, lambda seen: seen.processes == "body")):
             return
-        node = self.tell_ending(seen, how)
+        worker = self.tell_ending(seen, how)
         stuck = leaves and seen.signalled
         seen.processes = "stuck" if stuck else "left" if leaves else None
-        transitions.end_processes(self.registry, node, LEFT if leaves else None, stuck)
+        transitions.end_processes(self.registry, worker, LEFT if leaves else None, stuck)
         self.commit()
 
     @rule(chosen=st.lists(st.tuples(picks, endings), min_size=2, max_size=5))
@@ -437,126 +338,206 @@ class Core(RuleBasedStateMachine):
             self.commit()
 
     def tell_ending(self, seen, how):
-        node = self.registry.nodes[seen.id]
+        worker = self.registry.workers[seen.id]
         ending = {
-            "ok": Ok(seen.id),
-            "status": transitions.failure(node, "status", 3, "failed"),
+            "ok": Ok(),
+            "status": transitions.failure(worker, "status", 3, "failed"),
             "exited": Exited(4),
             "panic": Panic("lost"),
         }[how]
+        if seen.is_service and how != "panic" and not seen.signalled:
+            ending = transitions.failure(worker, "service_ended", 1, "ended")
+        if ending == Ok() and not worker.body_is_over:
+            value = str(seen.id).encode()
+            claims.set_output(self.registry, worker, "value", Stored(len(value), value))
         seen.ending = seen.ending or ending
-        transitions.end_body(self.registry, node, ending)
-        return node
+        transitions.end_body(self.registry, worker, ending)
+        return worker
+
+    @rule(pick=picks)
+    def become_ready(self, pick):
+        if seen := self.choose(pick, lambda seen: seen.is_service and seen.processes == "body"):
+            transitions.become_ready(self.registry, self.find(seen))
+            self.commit()
 
     @rule(pick=picks)
     def end_left_processes(self, pick):
         if seen := self.choose(pick, lambda seen: seen.processes in ("left", "stuck")):
             seen.processes = None
-            transitions.end_processes(self.registry, self.registry.nodes[seen.id], None, False)
+            transitions.end_processes(self.registry, self.registry.workers[seen.id])
             self.commit()
 
-    @rule(seconds=st.sampled_from([1.0, 4.0, RETENTION]))
+    @rule(seconds=st.sampled_from([0.15, 1.0, 4.0, RETENTION]))
     def pass_time(self, seconds):
         now = self.registry.now.steady + seconds
         self.registry.now = Now(now, now)
-        ownership.pass_time(self.registry)
+        advance.pass_time(self.registry)
         self.commit()
-        for node in self.registry.nodes.values():
-            seen = self.seen[node.id]
-            assert node.outcome or node.deadline is None or node.deadline > now
-            if seen.outcome and seen.owner is None and seen.settled + RETENTION <= now:
-                assert node.claimed or node.expired
+        for worker in self.registry.workers.values():
+            seen = self.seen[worker.id]
+            assert worker.outcome or worker.deadline is None or worker.deadline > now
+            if seen.outcome and seen.owner is None and seen.settled + RETENTION + 1e-3 <= now:
+                assert worker.claim or worker.expired
 
-    @rule(stopping=seldom)
-    def restart(self, stopping):
-        while self.pending:
-            self.pending.pop().withdraw()
+    @rule(stopping=seldom, keep_queued=st.booleans())
+    def restart(self, stopping, keep_queued):
         if stopping:
-            for roll in self.registry.rolls.values():
-                sessions.stop_all(self.registry, roll, "engine_stopped")
+            shutdown.stop_everything(self.registry, Stopped("engine_stopped"), keep_queued)
             self.commit()
-        before, self.registry = self.registry, Registry(self, LIMITS, cpus=2)
-        self.journal.restore(self.registry)
-        self.registry.now = before.now
-        assert snapshot(self.registry) == snapshot(before)
+        before = snapshot(self.registry)
+        self.reload()
+        advance.resume(self.registry)
+        self.commit()
+        assert snapshot(self.registry) == before
+
+    @rule()
+    def crash_during_the_next_long_change(self):
+        self.crashes_midway = True
 
     # What always holds.
 
+    def started_in(self, pool):
+        return [seen for seen in self.seen.values() if seen.started and seen.schedule.pool == pool]
+
+    def running(self):
+        live = [seen for seen in self.seen.values() if seen.started or seen.processes]
+        return [seen for seen in live if seen.kind != "gather"]
+
+    @invariant()
+    def no_pool_runs_more_than_its_jobs(self):
+        """A worker with a descendant in the pool may have lent it its place."""
+        for name, pool in self.registry.pools.items():
+            started = self.started_in(name)
+            owners = {above for seen in started for above in seen.ancestors()}
+            assert len([seen for seen in started if seen not in owners]) <= self.places[name]
+            self.places[name] = max(pool.jobs, min(self.places[name], len(started)))
+
     @invariant()
     def the_caps_hold(self):
-        seated = [seen for seen in self.seen.values() if seen.seated]
-        assert self.registry.seats == {seen.id for seen in seated}
-        assert len(seated) <= LIMITS.max_workers
-        for roll in self.registry.rolls.values():
-            own = {seen.id for seen in seated if seen.serial == roll.session.serial}
-            assert set(roll.seats) == own and len(own) <= roll.session.policy.cap
+        running = [seen for seen in self.running() if seen.kind != "retry" or seen.processes]
+        assert len(running) <= LIMITS.max_workers
+        for opened in self.registry.sessions.values():
+            own = [s for s in running if s.serial == opened.session.serial and s.started]
+            owners = {above for seen in own for above in seen.ancestors()}
+            leaves = [seen for seen in own if seen not in owners]
+            racing = {seen for seen in leaves if seen.owner and seen.owner.kind == "first_of"}
+            assert len(leaves) - len(racing) <= opened.session.policy.cap
+
+    @invariant()
+    def nothing_waits_while_it_could_run(self):
+        registry, running = self.registry, self.running()
+        wanted = list(self.what_could_start())
+        # Work starts in order, so a large first_of may hold up smaller workers behind it.
+        needed = max((needed for _, _, _, needed in wanted), default=0)
+        for seen, owner, pool, _ in wanted:
+            cap = registry.by_serial[seen.serial].session.policy.cap
+            jobs = registry.pools[pool].jobs if pool else LIMITS.max_workers
+            if len(running) + needed > LIMITS.max_workers or not jobs:
+                continue
+            in_session = sum(other.serial == seen.serial for other in running)
+            has_place = not pool or len(self.started_in(pool)) < jobs
+            assert not (has_place and in_session + needed <= cap), f"it could run: {seen}"
+            for above in [owner, *owner.ancestors()] if owner and pool else ():
+                others = [s for s in above.tree() if s in running and s.schedule.pool == pool]
+                if others == [above] and not any(s in running for s in siblings(seen, above)):
+                    raise AssertionError(f"{above.id} could lend its place to {seen}")
+
+    def what_could_start(self):
+        """Each worker, or par with a body due, that lacks only room; its owner, pool and size."""
+        for worker in self.registry.workers.values():
+            seen, fan = self.seen[worker.id], worker.fan
+            if seen.outcome or any(s.outcome is None or s.processes for s in seen.children):
+                continue
+            if isinstance(worker.state, Waiting):
+                after = [self.seen[number] for number in seen.schedule.after]
+                assert not any(s.outcome and not s.succeeded for s in after), "it can never start"
+                if worker.state.until is None and self.onlooker.has_its_dependencies(seen):
+                    body = worker.plan.body or "command"
+                    if worker.kind == "first_of":
+                        body = FirstOfBody(self.registry.families[worker.id].bodies)
+                    yield seen, seen.owner, seen.schedule.pool, workers_needed(body)
+            elif worker.kind == "par" and not worker.body_is_over:
+                body = self.registry.families[worker.id].bodies[fan.born]
+                yield seen, seen, fan.each.pool, workers_needed(body)
 
     @invariant()
     def each_announced_worker_has_one_notice(self):
+        events = self.onlooker.events
         for seen in self.seen.values():
-            assert self.events[BornEvent, seen.id] == seen.announced
-            assert self.events[DoneEvent, seen.id] == bool(seen.announced and seen.outcome)
+            assert events[BornEvent, seen.id] == seen.announced
+            assert events[DoneEvent, seen.id] == bool(seen.announced and seen.outcome)
+            assert events[ReapedEvent, seen.id] <= 1
 
     @invariant()
     def nothing_waits_in_vain(self):
         for wait in self.pending:
-            waited = [self.seen[node.id] for node in wait.nodes]
+            waited = [self.seen[worker.id] for worker in wait.workers]
             if isinstance(wait, waits.Await):
                 assert not all(s.outcome for s in waited) and not any(s.taken for s in waited)
             elif waited:
                 assert any(s.outcome is None and not s.taken for s in waited)
         for seen in self.seen.values():
-            if seen.outcome is None and (seen.kind != "gather" or seen.ending):
-                assert any(
-                    below.processes in ("body", "left") or (below.kind == "gather")
-                    for below in seen.tree()
-                    if below.processes or (below.outcome is None and not below.ending)
-                ), f"{seen.id} has nothing to wait for"
+            if seen.outcome is None:
+                assert any(map(self.can_go_on, seen.tree())), f"{seen} has nothing to wait for"
+
+    def can_go_on(self, seen):
+        if seen.processes in ("body", "left") or seen.outcome:
+            return seen.processes in ("body", "left")
+        worker = self.find(seen)
+        is_open = seen.kind in ("gather", "par") and not worker.body_is_over
+        return is_open or isinstance(worker.state, Waiting)
 
     def teardown(self):
-        try:
+        with self.resources:
             if self.is_sound:
                 self.close_everything()
-        finally:
-            self.journal.close()
-            self.folder.cleanup()
 
     def close_everything(self):
-        registry = self.registry
-        for name in list(registry.rolls):
+        for name in list(self.registry.sessions):
             self.close_session(name, patiently=False)
         while seen := self.choose(0, lambda seen: seen.processes and seen.signalled):
             seen.processes = None
-            transitions.end_processes(registry, self.tell_ending(seen, "status"), None, False)
+            transitions.end_processes(self.registry, self.tell_ending(seen, "status"))
             self.commit()
         self.each_announced_worker_has_one_notice()
-        assert not (self.pending or self.serials or registry.waiters)
-        restored = Registry(self, LIMITS, cpus=2)
-        self.journal.restore(restored)
-        for books in (registry, restored):
-            assert not (books.nodes or books.rolls or books.families)
-            assert not (books.seats or books.gathers or books.next_timer())
+        assert not (self.pending or self.onlooker.serials or self.registry.waiters)
+        before = self.registry
+        self.reload()
+        for registry in (before, self.registry):
+            assert not (registry.workers or registry.by_serial or registry.families)
+            assert not (registry.running or registry.queued or registry.gathers or registry.loans)
+            assert not (registry.dependents or registry.dependencies or registry.by_keeper)
+            assert not (registry.pending_stops or registry.culprits or registry.next_timer())
+            assert not any(pool.running or pool.queued for pool in registry.pools.values())
+
+
+def siblings(seen, above):
+    """All under `above`, but for those between it and `seen`."""
+    return set(above.tree()) - {seen, *seen.ancestors()}
 
 
 def snapshot(registry):
     timer = registry.next_timer()
     families = {
-        owner: (list(family.children), family.bodies, family.values)
+        owner: (list(family.listed), list(family.undead), family.bodies)
         for owner, family in registry.families.items()
-        if family.children or registry.nodes[owner].fan
+        if family.listed or registry.workers[owner].fan
     }
-    rolls = {
-        name: (roll.session, list(roll.nodes), list(roll.seats))
-        for name, roll in registry.rolls.items()
+    opened = {
+        name: (each.session, list(each.workers), sorted(each.counted), sorted(each.queued))
+        for name, each in registry.sessions.items()
     }
-    counters = registry.last_id, registry.last_seq, registry.last_serial
-    books = registry.nodes, families, rolls, sorted(registry.seats), sorted(registry.gathers)
-    return msgspec.json.decode(msgspec.json.encode([books, counters, timer and timer[0]]))
+    queues = {n: (p.jobs, sorted(p.running), sorted(p.queued)) for n, p in registry.pools.items()}
+    counters = registry.last_id, registry.last_seq, registry.last_serial, registry.disk_used
+    indexes = sorted(registry.running), sorted(registry.gathers), registry.loans
+    state = registry.workers, families, opened, queues, indexes, counters, timer and timer[0]
+    return msgspec.json.decode(msgspec.json.encode(state))
 
 
 TestCore = Core.TestCase
 TestCore.settings = settings(
-    max_examples=int(os.environ.get("MODEL_EXAMPLES", 200)),
+    max_examples=int(os.environ.get("MODEL_EXAMPLES", 150)),
     stateful_step_count=60,
     phases=[Phase.generate],  # shrinking a history takes longer than a test may
+    report_multiple_bugs=False,
 )

@@ -5,10 +5,12 @@ commit it calls `advance.before_commit`. What must then be stored, announced and
 is in `registry.changes`. Each module imports only from those above it:
 
     model, streams, worker    the data
+    queue                     the order in which waiting workers get room
     registry                  what is in memory, the indexes over it, and the pending changes
     claims                    who has taken or seen a result, and how long it is kept
     transitions               every change of a worker's state; start here
-    dependencies, fanout, retries, sessions
+    factory                   making a worker from a body and its options
+    dependencies, fanout, retries, pools, sessions, shutdown
     admission                 which waiting worker starts next
     advance                   what follows from a transition: the rule for owners
     births, waits             what callers ask for

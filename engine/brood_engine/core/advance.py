@@ -10,10 +10,10 @@ from brood_engine.core import (
     sessions,
     transitions,
 )
-from brood_engine.core.model import is_failure
+from brood_engine.core.model import is_cancellation, is_failure
 from brood_engine.core.registry import Family, Registry
 from brood_engine.core.worker import Halting, Joining, Running, Settled, Waiting, Worker
-from brood_protocol.data import Err, Outcome
+from brood_protocol.data import Outcome
 
 
 def advance_all(registry: Registry) -> None:
@@ -139,12 +139,7 @@ def _may_collect(owner: Worker, child: Worker) -> bool:
     """A halting owner claims a settled child, unless that would hide a failure (I11)."""
     if child.claim or not (owner.abandoned and child.failed_unobserved):
         return not child.claim
-    reason = child.stop.reason if child.stop and child.culprit is None else None
-    return reason is not None and (
-        reason == sessions.CLOSED
-        or (isinstance(reason, Err) and reason.error.reason == "cancelled")
-        or (owner.stop is not None and reason == owner.stop.reason and owner.kind != "gather")
-    )
+    return transitions.is_mere_stop(child, owner)
 
 
 def _collect(registry: Registry, child: Worker) -> None:
@@ -181,5 +176,5 @@ def _tell_owner(registry: Registry, owner: Worker, child: Worker, outcome: Outco
 
 def _is_lost_service(worker: Worker, outcome: Outcome) -> bool:
     """It has ended though nobody asked it to, or said that its ending does not matter."""
-    was_cancelled = isinstance(outcome, Err) and outcome.error.reason == "cancelled"
-    return worker.is_service and is_failure(outcome) and not (was_cancelled or worker.discarded)
+    is_expected = is_cancellation(outcome) or worker.discarded
+    return worker.is_service and is_failure(outcome) and not is_expected

@@ -5,11 +5,12 @@ from typing import Literal
 from msgspec import Struct
 
 from brood_protocol.bodies import Body
-from brood_protocol.data import Ok, Outcome, Policy
+from brood_protocol.data import Err, Ok, Outcome, Policy, Stopped
 from brood_protocol.params import DEFAULT_SESSION, Service
 from brood_protocol.process_limits import ProcessLimits
 
 DEFAULT_POLICY = Policy(cap=64, grace=2.0, retention=86400.0, titles="optional")
+CLOSED = Stopped("session_closed")
 
 
 class Now(Struct, frozen=True, gc=False):
@@ -26,6 +27,10 @@ def round_seconds(seconds: float) -> float:
 
 def is_failure(outcome: Outcome | None) -> bool:
     return outcome is not None and not isinstance(outcome, Ok)
+
+
+def is_cancellation(outcome: Outcome | None) -> bool:
+    return isinstance(outcome, Err) and outcome.error.reason == "cancelled"
 
 
 class Limits(Struct, frozen=True):

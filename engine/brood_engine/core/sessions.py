@@ -6,15 +6,13 @@ import msgspec
 from msgspec import structs
 
 from brood_engine.core import process_env, rows, transitions
-from brood_engine.core.model import ProcessEnv, Session, Tether
+from brood_engine.core.model import CLOSED, ProcessEnv, Session, Tether
 from brood_engine.core.registry import OpenSession, Registry
 from brood_engine.core.worker import Worker
 from brood_protocol.data import Err, Panic, SessionReport, StopCause, Stopped, WorkerRow
 from brood_protocol.errors import CapReached, OwnerClosed
 from brood_protocol.events import ClosedEvent
 from brood_protocol.params import DEFAULT_SESSION, SessionOpen
-
-CLOSED = Stopped("session_closed")
 
 
 def open_session(registry: Registry, name: str) -> OpenSession:

@@ -55,6 +55,13 @@ class Layout(Struct, frozen=True, array_like=True):
     def dropped(self) -> int:
         return self.own.dropped + self.joined_dropped
 
+    def in_memory(self) -> bytes | None:
+        """The whole stream, if none of it is in a file or a part."""
+        own = self.own.inline
+        if len(own) + len(self.recent) != self.size:
+            return None
+        return own[: self.at] + self.recent + own[self.at :]
+
 
 EMPTY = Layout()
 
@@ -76,8 +83,8 @@ class Part(Struct, frozen=True):
 
 def append(layout: Layout, content: bytes | Source) -> tuple[Layout, list[Part]]:
     """The stream with `content` joined to it, and the new parts that it needs."""
-    if isinstance(content, Source) and len(content.layout.own.inline) == content.layout.size:
-        content = content.layout.own.inline
+    if isinstance(content, Source) and (whole := content.layout.in_memory()) is not None:
+        content = whole
     at, end, recent = layout.at if layout.joined else layout.own.size, layout.joined, layout.recent
     if isinstance(content, bytes):
         recent, end = recent + content, end + len(content)

@@ -33,7 +33,7 @@ from typing import Any
 from msgspec import structs
 
 from brood_engine.core import claims, rows
-from brood_engine.core.model import NO_PLAN, is_failure, round_seconds
+from brood_engine.core.model import CLOSED, NO_PLAN, is_cancellation, is_failure, round_seconds
 from brood_engine.core.registry import Registry
 from brood_engine.core.worker import (
     Halting,
@@ -261,10 +261,12 @@ def settle(registry: Registry, worker: Worker) -> Outcome:
 
 def stop(registry: Registry, worker: Worker, reason: Outcome, cooperative: bool = False) -> None:
     """Stop a worker and all under it (I5)."""
-    state, earlier, new = worker.state, worker.stop, Stop(reason, cooperative)
+    state, earlier = worker.state, worker.stop
+    new = Stop(reason, cooperative, earlier.last_id if earlier else registry.last_id)
     has_failed = isinstance(state, Halting) and is_failure(state.ending)
     if not (isinstance(state, Settled) or has_failed or (earlier and not earlier.cooperative)):
-        worker.abandoned |= isinstance(reason, Stopped | Panic)
+        if isinstance(reason, Stopped | Panic):
+            _mark_abandoned(registry, worker)
         if worker.processes and worker.processes.keeper is None:
             _set_processes(registry, worker, None)
         if isinstance(state, Joining | Halting):
@@ -292,10 +294,19 @@ def stop_one_of_many(registry: Registry, worker: Worker, reason: Outcome) -> Non
         stop(registry, worker, reason)
 
 
+def is_mere_stop(child: Worker, owner: Worker) -> bool:
+    """The child ended only because it was told to, so its ending is no news to anyone (I11)."""
+    reason = child.stop.reason if child.stop and child.culprit is None else None
+    if reason == CLOSED or is_cancellation(reason):
+        return True
+    return owner.stop is not None and reason == owner.stop.reason and owner.kind != "gather"
+
+
 def stops_last(worker: Worker, reason: Outcome | None) -> bool:
     """A service outlives its siblings, which may need it as they clean up."""
     is_urgent = isinstance(reason, Panic) or reason == Stopped("engine_stopped")
-    return worker.is_service and not worker.is_attempt and worker.has_started and not is_urgent
+    has_run = worker.has_started or worker.attempts > 0
+    return worker.is_service and not worker.is_attempt and has_run and not is_urgent
 
 
 def stop_children(registry: Registry, owner: Worker, services: bool = False) -> None:
@@ -305,12 +316,24 @@ def stop_children(registry: Registry, owner: Worker, services: bool = False) -> 
     inherited = cause.reason if cause and isinstance(cause.reason, Stopped | Panic) else None
     succeeds = isinstance(state, Halting) and cause is None and isinstance(state.ending, Ok)
     for child in list(family.undead.values()):
-        if owner.abandoned or (child.is_open_gather and succeeds):
-            child.abandoned = True
+        if cause and isinstance(state, Running) and child.id > cause.last_id:
+            break
+        if (owner.abandoned or (child.is_open_gather and succeeds)) and child.has_started:
+            _mark_abandoned(registry, child)
         if child.is_attempt and cause and cause.cooperative:
             stop(registry, child, cancellation(child), cooperative=True)
         elif services or not stops_last(child, inherited):
             stop_one_of_many(registry, child, inherited or cancellation(child))
+
+
+def _mark_abandoned(registry: Registry, worker: Worker) -> None:
+    """With all under it, since those that were stopped earlier will not be visited again."""
+    if not worker.abandoned:
+        worker.abandoned = True
+        registry.changed(worker)
+        for child in registry.children_of(worker):
+            if child.has_started:
+                _mark_abandoned(registry, child)
 
 
 def cancel(registry: Registry, worker: Worker, keep: bool = False, by: str | None = None) -> None:
@@ -323,7 +346,8 @@ def cancel(registry: Registry, worker: Worker, keep: bool = False, by: str | Non
 
 def abandon(registry: Registry, worker: Worker) -> None:
     """Its tether has ended. If it has already failed, that is left for someone to find."""
-    worker.abandoned, worker.tether = True, None
+    worker.tether = None
+    _mark_abandoned(registry, worker)
     registry.changed(worker)
     if not (isinstance(worker.state, Halting) and is_failure(worker.state.ending)):
         cancel(registry, worker)

@@ -21,6 +21,8 @@ class Stop(Struct, frozen=True):
     reason: Outcome
     cooperative: bool = False
     """Unless the body finishes cleanly, which makes it a partial success."""
+    last_id: int = 0
+    """The newest id at the time. A later child is a clean-up trap's, and is left to run."""
 
 
 class Waiting(Struct, frozen=True, gc=False):

@@ -38,6 +38,7 @@ class StateRecord(Struct, omit_defaults=True, gc=False):
     until: float | None = None
     stop: Outcome | None = None
     cooperative: bool = False
+    last_id: int = 0
     outcome: Outcome | None = None
     elapsed: float = 0.0
     at: float = 0.0
@@ -147,12 +148,12 @@ def _state_record(state: State) -> StateRecord:
     else:
         record = StateRecord("settled", outcome=state.outcome, elapsed=state.elapsed, at=state.at)
     if state.stop:
-        record.stop, record.cooperative = state.stop.reason, state.stop.cooperative
+        record.stop, record.cooperative, record.last_id = structs.astuple(state.stop)
     return record
 
 
 def _state(record: StateRecord) -> State:
-    stop = Stop(record.stop, record.cooperative) if record.stop else None
+    stop = Stop(record.stop, record.cooperative, record.last_id) if record.stop else None
     match record.name, record.outcome:
         case "waiting", _:
             return Waiting(record.waiting, record.since, record.until)
