@@ -151,8 +151,7 @@ def test_a_par_leaves_a_quarter_of_the_cap_free_but_always_runs_one(engine):
     assert engine.stdout(par("echo 1", "echo 2", jobs=0)) == "1\n2\n"
 
     engine.spawn(FOREVER)
-    outcome = engine.failure("run", body=par("true"))["outcome"]
-    assert (ending(outcome), "cap" in outcome["error"]["message"]) == (("spawn", 126), True)
+    assert engine.stdout(par("echo 1", "echo 2", jobs=0)) == "1\n2\n"  # in the par's own place
 
 
 def test_the_first_failure_in_time_ends_a_par_after_what_had_finished(engine, gate):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from brood_protocol.methods import METHODS
-from faults import answer, gist, keeper_of, until_gone
+from faults import answer, frozen, gist, keeper_of, until_gone
 from rig import FOREVER, PATIENCE, sleepers, until, until_sleeping
 
 STUBBORN = "trap '' TERM; echo ready; exec sleep 900"
@@ -37,6 +37,7 @@ def session_with_a_failure(engine):
     return "s"
 
 
+OPEN_PAR = {"kind": "par", "bodies": [], "open": True, "jobs": 0}
 CALLS = [
     ("spawn", lambda e: {"body": FOREVER}),
     ("watch", lambda e: {"body": FOREVER, "title": "watched"}),
@@ -53,6 +54,8 @@ CALLS = [
     ("write", lambda e: {"id": e.spawn(FOREVER, stdin=True), "data": "once", "close": True}),
     ("resize", lambda e: {"id": e.spawn(FOREVER, pty={}), "rows": 5, "cols": 9}),
     ("signal", lambda e: {"id": e.spawn(FOREVER), "signal": "SIGCONT"}),
+    ("par.add", lambda e: {"id": e.spawn(OPEN_PAR), "bodies": [FOREVER]}),
+    ("pool.set", lambda e: {"pool": "builds", "jobs": 3}),
     ("gather.open", lambda e: {"title": "opened"}),
     ("gather.close", lambda e: {"id": gather_of(e, "echo $$", "echo $$")}),
     ("gather.close", lambda e: {"id": gather_of(e, "echo $$", "exit 3", FOREVER)}),
@@ -339,14 +342,10 @@ def test_a_birth_that_a_crash_cut_short_runs_once(engine, tmp_path):
     spare = keeper_of(engine, worker := engine.spawn(FOREVER))
     engine.call("cancel", id=worker)
     body = f"echo once >> {tmp_path}/runs; cat {tmp_path}/runs"
-    zygote = spare.parent()
-    for process in (zygote, spare):  # the zygote first, or it would wake the keeper
-        process.suspend()
-    engine.begin("run", body=body, key="k")
-    until(lambda: engine.call("workers"))
-    engine.kill()
-    spare.resume()  # first: a running zygote would wake it, and it might be gone before this
-    zygote.resume()
+    with frozen(spare.pid):
+        engine.begin("run", body=body, key="k")
+        until(lambda: engine.call("workers"))
+        engine.kill()
     until_gone(spare.pid)
 
     assert engine.start().call("run", body=body, key="k")["stdout"]["data"] == "once\n"

@@ -408,17 +408,13 @@ def test_a_worker_that_kills_its_keeper_panics_and_leaves_no_orphan(engine, new_
     assert engine.call("await", id=other)["stdout"]["data"] == "untouched\n"
 
 
-def test_a_command_that_was_made_ready_does_not_run_unless_its_birth_is_committed(engine, tmp_path):
+def test_a_command_does_not_run_unless_its_birth_is_committed(engine, tmp_path):
     engine.call("run", body="true")
     birth = {"body": "echo once >> runs; cat runs", "cwd": str(tmp_path), "key": "k"}
 
-    def is_ready():
-        return any(keeper.cwd() == str(tmp_path) for keeper in named("brood-keeper"))
-
     with journal(engine.home) as database:
         database.execute("BEGIN IMMEDIATE")  # the engine's commit waits a second for this
-        first = engine.begin("run", **birth)
-        until(lambda: is_ready() or first.done(), "the keeper to be ready")
+        assert engine.refusal("run", **birth).kind == "unavailable"
         engine.kill()
     until(lambda: not named("brood-keeper"), "the keepers to go")
 

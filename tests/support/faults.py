@@ -1,6 +1,7 @@
 """Ways to break an engine of the test's own, and to see what it has left on disk."""
 
 import contextlib
+import ctypes
 import os
 import sqlite3
 import subprocess
@@ -53,6 +54,19 @@ def kill_at_once(processes):
             with contextlib.suppress(psutil.NoSuchProcess):
                 act(process)
     until_gone(*(process.pid for process in processes))
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    """Holds a process as a debugger would. A mere SIGSTOP is undone by its parent."""
+    attach, detach, any_child = 16, 17, 0x40000000
+    ptrace = ctypes.CDLL(None).ptrace
+    assert ptrace(attach, pid, None, None) == 0
+    os.waitpid(pid, any_child)
+    try:
+        yield
+    finally:
+        ptrace(detach, pid, None, None)
 
 
 def cut_the_power(engine):

@@ -23,7 +23,7 @@ class Call(KeyedCall):
     ) -> None:
         super().__init__(service.engine, service.in_flight, method, params, request)
         self.service, self.peer = service, peer
-        self.reserved = self._value_bytes = 0
+        self._reserved = self._value_bytes = 0
         self.after_reply: Callable[[], None] | None = None
         if peer.gone:
             self.interrupt(Timeout("the connection was lost"))
@@ -31,6 +31,7 @@ class Call(KeyedCall):
 
     def close(self) -> None:
         del self.service.calls[self], self.peer.calls[self]
+        self.peer.reserved -= self._reserved
         super().close()
 
     def allow(self, limit: int | None, *sizes: int) -> int:
@@ -45,7 +46,7 @@ class Call(KeyedCall):
             unsent = sum(peer.unsent() for peer in self.service.peers)
             limit = min(limit, max((_MOST_UNSENT_IN_ALL - unsent) // 2, DEFAULT_LIMIT))
         shown = sum(min(size, limit) for size in sizes)
-        self.reserved += shown
+        self._reserved += shown
         self.peer.reserved += shown
         return limit
 
@@ -54,7 +55,7 @@ class Call(KeyedCall):
         has_room = self._value_bytes + size <= _MOST_VALUES and self.peer.unsent() < _MOST_UNSENT
         if has_room or size <= _SMALLEST_VIEW:
             self._value_bytes += size
-            self.reserved += size
+            self._reserved += size
             self.peer.reserved += size
             return True
         return False

@@ -5,7 +5,7 @@ import codecs
 import contextlib
 import difflib
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 import msgspec
@@ -14,7 +14,7 @@ from msgspec import UNSET, Raw, UnsetType
 from brood_common.text import printable
 from brood_engine.rpc.call import Call
 from brood_engine.rpc.handlers import HANDLERS
-from brood_engine.rpc.peer import Peer
+from brood_engine.rpc.peer import MOST_UNREAD, Peer
 from brood_engine.rpc.service import Service
 from brood_protocol.errors import (
     CapReached,
@@ -31,7 +31,6 @@ from brood_protocol.params import Params
 RequestId = str | int | float | None
 _UNDECODABLE = (msgspec.DecodeError, RecursionError, UnicodeError)
 _LONGEST_COMPLAINT = 500
-_LARGEST_BATCH_REPLY = 64 << 20  # not counting views of output, which `Call.allow` bounds
 
 
 class _Request(msgspec.Struct, forbid_unknown_fields=True):
@@ -75,23 +74,22 @@ class Exchange:
 
     def __init__(self, service: Service, peer: Peer, text: bytes) -> None:
         self._service, self._peer = service, peer
-        self._calls: list[Call] = []
+        self._after_reply: list[Callable[[], None]] = []
         self._count, self._reply_size = 1, 0
         self.reply = self._begin(text.removeprefix(codecs.BOM_UTF8))
         peer.unanswered += self._count
 
     def close(self) -> None:
         self._peer.unanswered -= self._count
-        for call in self._calls:
-            self._peer.reserved -= call.reserved
-            if call.after_reply:
-                call.after_reply()
+        self._peer.reserved -= self._reply_size
+        for action in self._after_reply:
+            action()
 
     def _begin(self, text: bytes) -> Awaitable[bytes | None]:
         try:
             request = _decode_request(text)
         except _UNDECODABLE as error:
-            return _ready(_reject(text, error))
+            return self._reject(text, error)
         if isinstance(request, _Request):
             return self._answer(request)
         most = self._service.engine.limits.max_batch
@@ -103,11 +101,15 @@ class Exchange:
         # The tasks are made now, so that they begin before those of the peer's next message.
         return _join([asyncio.create_task(self._answer_part(part)) for part in request])
 
+    async def _reject(self, text: bytes, problem: Exception) -> bytes:
+        await self._peer.take_turn()
+        return _rejection(text, problem)
+
     async def _answer_part(self, text: Raw) -> bytes | None:
         try:
             request = _decode_single(text)
         except _UNDECODABLE as error:
-            return _reject(bytes(text), error)
+            return await self._reject(bytes(text), error)
         return await self._answer(request)
 
     async def _answer(self, request: _Request) -> bytes | None:
@@ -126,21 +128,22 @@ class Exchange:
             reply = _refuse(service, number, error, method.name if method else "")
         if method:
             service.metrics.timed(method.name, time.perf_counter() - began)
+        if call and call.after_reply:
+            self._after_reply.append(call.after_reply)
         if request.id is UNSET:
             return None
-        if not (call and call.reserved):
-            self._reply_size += len(reply)
+        self._reply_size += len(reply)
+        self._peer.reserved += len(reply)
         return reply
 
     def _admit(self, method: Method, params: Params, request: RequestId) -> Call:
         if self._service.leaving.is_set():
             raise self._service.shutdown_error()
-        if self._reply_size > _LARGEST_BATCH_REPLY:
+        if self._reply_size > MOST_UNREAD:
             raise InvalidRequest(
                 "the batch's answers are too large, so this call was not made; send it again"
             )
-        self._calls.append(call := Call(self._service, self._peer, method, params, request))
-        return call
+        return Call(self._service, self._peer, method, params, request)
 
 
 async def _handle(call: Call) -> object:
@@ -174,7 +177,7 @@ def _refuse(service: Service, request: RequestId, error: Exception, method: str)
     return error_reply(request, refusal, method)
 
 
-def _reject(text: bytes, problem: Exception) -> bytes:
+def _rejection(text: bytes, problem: Exception) -> bytes:
     try:
         msgspec.json.decode(text.decode(), type=Raw)
     except _UNDECODABLE as error:

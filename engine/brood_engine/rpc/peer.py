@@ -7,7 +7,7 @@ from collections.abc import Callable
 from brood_engine.rpc.blocking import BlockingCall
 from brood_protocol.errors import MethodNotFound, Timeout
 
-_MOST_UNREAD = 80 << 20  # more than `Call.allow` lets views of output add up to
+MOST_UNREAD = 80 << 20  # more than `Call.allow` lets views of output add up to
 _TIME_SLICE = 0.01
 _NEEDS_WEBSOCKET = "this works only on the WebSocket at /ws; over HTTP, call events"
 
@@ -20,7 +20,7 @@ class Peer:
         self.unanswered = 0
         """Calls received and not yet answered, including those that have not begun."""
         self.reserved = 0
-        """Bytes of output that its calls have read, and not yet given to the transport."""
+        """Bytes of output and replies that its calls hold, and have not given to the transport."""
         self.writable = asyncio.Event()
         self.writable.set()
         self._queue = asyncio.Lock()
@@ -38,7 +38,7 @@ class Peer:
         if self.unanswered == 1 and self.writable.is_set():
             return
         async with self._queue:
-            if self.unsent() >= _MOST_UNREAD:
+            if self.unsent() >= MOST_UNREAD:
                 await self.writable.wait()
             if self._slice_ends is None:
                 self._slice_ends = time.monotonic() + _TIME_SLICE

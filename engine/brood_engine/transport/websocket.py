@@ -21,6 +21,7 @@ from brood_engine.transport.subscriptions import Subscriber, Subscriptions
 from brood_protocol.errors import Timeout
 
 _MOST_UNANSWERED = 16384
+_MOST_IN_A_TURN = 1024  # of the event loop
 
 
 class WebSocket(Peer, asyncio.Protocol):
@@ -39,7 +40,7 @@ class WebSocket(Peer, asyncio.Protocol):
         self._inbox: deque[bytes] = deque()
         self._tasks: set[asyncio.Task[None]] = set()
         self._subscribers: dict[str, Subscriber] = {}
-        self._is_paused = self._answered_during_shutdown = False
+        self._is_paused = self._is_scheduled = self._answered_during_shutdown = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         Peer.__init__(self, cast(asyncio.Transport, transport))
@@ -135,21 +136,28 @@ class WebSocket(Peer, asyncio.Protocol):
 
     def _begin_calls(self) -> None:
         """While too many calls are unanswered, messages wait in the inbox and no more are read."""
-        while self._inbox and self.unanswered < _MOST_UNANSWERED:
+        self._is_scheduled = False
+        most = min(self.unanswered + _MOST_IN_A_TURN, _MOST_UNANSWERED)
+        while self._inbox and self.unanswered < most:
             exchange = Exchange(self._service, self, self._inbox.popleft())
             self._tasks.add(task := asyncio.create_task(self._answer(exchange)))
             task.add_done_callback(self._tasks.discard)
         if bool(self._inbox) != self._is_paused and not self.transport.is_closing():
             self._is_paused = not self._is_paused
             (self.transport.pause_reading if self._is_paused else self.transport.resume_reading)()
+        self._schedule_inbox()
+
+    def _schedule_inbox(self) -> None:
+        if self._inbox and self.unanswered < _MOST_UNANSWERED and not self._is_scheduled:
+            self._is_scheduled = True
+            asyncio.get_running_loop().call_soon(self._begin_calls)
 
     async def _answer(self, exchange: Exchange) -> None:
         if reply := await exchange.reply:
             (self._writer.send_soon if self.unanswered > 1 else self._writer.send)(frame(reply))
         exchange.close()
         self._answered_during_shutdown = self._service.leaving.is_set()
-        if self._inbox:
-            self._begin_calls()
+        self._schedule_inbox()
 
     def _send_control_frames(self) -> None:
         """Send what the library has to say: the handshake, a pong, or the close."""
