@@ -2,27 +2,25 @@
 
 import asyncio
 import contextlib
-import io
 import os
 import random
 import signal
 import socket
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 
+import released
 from brood_engine.core.model import ProcessEnv
 from brood_engine.keepers.forks import Forks
 from brood_engine.keepers.launch import Launch, worker_spec
 from brood_engine.keepers.pool import Pool
 from brood_keeper import contract
 from brood_keeper.spool import LITTLE, Spool
-from rig import FOREVER, PATIENCE, ROOT, leaving_no_process, sleepers, until, until_sleeping
+from rig import FOREVER, PATIENCE, leaving_no_process, sleepers, until, until_sleeping
 
-RELEASED = "65c10e5"
 ZYGOTE = [sys.executable, "-c", "from brood_keeper import zygote; zygote.main(1024)"]
 
 
@@ -287,12 +285,9 @@ def test_a_keeper_that_is_retired_too_soon_leaves_no_orphan(keeper):
     until_sleeping(0)
 
 
+@pytest.mark.slow
 def test_the_pool_takes_back_a_keeper_of_the_released_commit(home, tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this clone lacks the released commit")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path, filter="data")
+    released.unpack(tmp_path)
     code = (
         f"import sys; sys.path += ['{tmp_path}/engine', '{tmp_path}/protocol']; "
         f"from brood_engine.keeper import zygote; zygote.main(1024, '{home}')"

@@ -175,6 +175,8 @@ class WebSocket:
 class Engine:
     """`brood serve` in `home`. `env` leads a client to it."""
 
+    command = ENGINE_COMMAND
+
     def __init__(self, home, *flags, env=None):
         self.home, self.flags = Path(home), flags
         self.socket = str(self.home / "engine.sock")
@@ -193,7 +195,7 @@ class Engine:
         self._opened = contextlib.ExitStack()
 
     def start(self, **popen):
-        command = [*ENGINE_COMMAND, *self.flags]
+        command = [*self.command, *self.flags]
         self.process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, **popen)
         until(self._is_up, "the engine to start")
         return self

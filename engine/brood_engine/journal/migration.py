@@ -69,10 +69,7 @@ def _copy_workers(connection: sqlite3.Connection) -> None:
     for number, text in run("SELECT id, record FROM old_past"):
         run("INSERT INTO past VALUES (?, ?)", (number, encode(_worker(decode(text)))))
     for number, text in run("SELECT * FROM old_held WHERE id NOT IN (SELECT id FROM old_past)"):
-        worker = _worker(decode(text))
-        if worker["kind"] == "par" and worker["state"]["name"] == "running":
-            _list_values(connection, worker)
-        run("INSERT INTO held VALUES (?, ?)", (number, encode(worker)))
+        run("INSERT INTO held VALUES (?, ?)", (number, encode(_worker(decode(text)))))
     for number, text in run("SELECT * FROM old_bodies"):
         run("INSERT INTO bodies VALUES (?, 0, ?)", (number, b'{"bodies":%b}' % text))
     for owner, number, text in run("SELECT * FROM old_children"):
@@ -110,17 +107,6 @@ def _worker(old: Json) -> Json:
     if old.get("claimed"):
         new["claim"] = next((how for how in ("joined", "cancelled") if old.get(how)), "taken")
     return new
-
-
-def _list_values(connection: sqlite3.Connection, par: Json) -> None:
-    """Begin the value of a running par, with those of the bodies that have settled in order."""
-    rows = connection.execute("SELECT record FROM old_children WHERE owner = ?", (par["id"],))
-    values = {c["index"]: _take_value(c["outcome"]) for c in (decode(text) for (text,) in rows)}
-    listed: list[bytes] = []
-    while len(listed) in values:
-        listed.append(values[len(listed)] or b"null")
-    if listed:
-        par["fan"]["listed"], par["value"] = len(listed), _inline(b"[" + b",".join(listed))
 
 
 def _take_value(outcome: Json) -> bytes | None:
