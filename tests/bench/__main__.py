@@ -3,6 +3,7 @@
     pip install -e '.[bench]'
     tests/bench/install_peers.sh ~/peers
     PEERS_ROOT=~/peers python tests/bench
+    BASELINE=~/venv-of-a-release python tests/bench baseline
 
 The status is 1 if a measurement broke. A missed target is a result, and not a failure.
 """
@@ -21,6 +22,7 @@ from msgspec import json
 
 sys.path.append(str(Path(__file__).parents[1] / "support"))  # for the tests' rig
 
+import against_baseline
 import against_floors as floors
 import against_peers as peers
 import large
@@ -39,6 +41,7 @@ GROUPS = {
     "floors": (floors.subprocess_run, floors.python_bodies, floors.keystroke, floors.clean),
     "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
              large.lines, large.flood, large.cold_start),
+    "baseline": against_baseline.MEASUREMENTS,
 }
 # fmt: on
 MEASUREMENTS = {each.__name__: each for group in GROUPS.values() for each in group}
@@ -67,6 +70,8 @@ def parse():
     args = parser.parse_args()
     if unknown := [name for name in args.names if name not in GROUPS | MEASUREMENTS]:
         parser.error(f"no measurement is called {unknown[0]!r}; --help lists them")
+    if "baseline" in args.names and not GROUPS["baseline"]:
+        parser.error("set BASELINE to the venv of the installation to compare with")
     for path in (args.json, args.chart):
         if path and not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent} to write {path.name} in")
@@ -78,7 +83,9 @@ async def measure(names, quick):
         return max(count // _QUICK, 1) if quick else count
 
     results = Results(describe_machine(), [peer.name for peer in PEERS], quick)
-    chosen = (each for name in names or GROUPS for each in GROUPS.get(name) or [MEASUREMENTS[name]])
+    chosen = (
+        each for name in names or GROUPS for each in GROUPS.get(name, [MEASUREMENTS.get(name)])
+    )
     for measurement in dict.fromkeys(chosen):
         began = now()
         try:

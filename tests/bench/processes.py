@@ -16,7 +16,8 @@ from rig import kill_descendants
 
 from timing import expect, medians, timed
 
-ENV = {"PATH": "/usr/bin:/bin"}
+ENV = {"PATH": "/usr/bin:/bin"} | {f"SETTING_{n}": f"/home/user/{n}" * 3 for n in range(49)}
+"""Fifty variables, as a developer's shell has."""
 TRUE = ("/bin/true",)
 SLEEP = ("sleep", "600")
 PYTHON_PASS = (sys.executable, "-c", "pass")
@@ -104,15 +105,16 @@ def proportional(processes):
     return sum(process.memory_full_info().pss for process in processes)
 
 
+def cpu_seconds(processes):
+    """By each one's CPU clock, since /proc counts only whole ticks."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
+
+
 async def cpu_share(processes, seconds):
     """The share of one core that they use over `seconds`."""
-
-    def used():  # by each process's CPU clock, since /proc counts only whole ticks
-        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
-
-    before = used()
+    before = cpu_seconds(processes)
     await asyncio.sleep(seconds)
-    return (used() - before) / seconds
+    return (cpu_seconds(processes) - before) / seconds
 
 
 def describe_machine():

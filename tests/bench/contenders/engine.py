@@ -40,7 +40,7 @@ class Brood(Contender):
 
     async def start(self):
         address = f"127.0.0.1:{free_port()}"
-        self.launch(BROOD, "serve", "--listen", address)
+        self.launch(self.program, "serve", "--listen", address)
         self.local = self.client(path=self.home / SOCKET)
         await self.answers()
         token = (self.home / TOKEN).read_text().strip()
@@ -71,7 +71,7 @@ class Brood(Contender):
         await self.call("gathers")
 
     async def cli(self, *args, **options):
-        return await command(BROOD, *args, env=self.env, **options)
+        return await command(self.program, *args, env=self.env, **options)
 
     def python(self, session="default"):
         return self.exits.enter_context(brood.session(session, home=self.home))
