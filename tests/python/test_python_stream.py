@@ -66,6 +66,12 @@ def test_it_starts_at_an_offset_from_either_end(engine, stream):
         list(stream(engine.spawn("echo of another session")))
 
 
+def test_it_gives_the_output_of_a_worker_that_another_has_claimed(engine, stream):
+    engine.call("await", id=(worker := spawn(engine, "echo quick")))
+
+    assert list(stream(worker)) == [brood.Piece(0, b"quick\n")]
+
+
 def test_bytes_that_are_no_longer_stored_are_counted(start_engine, stream):
     engine = start_engine("--max-stream", "20M")
     engine.until_done(worker := spawn(engine, "head -c 64M /dev/zero"))

@@ -88,7 +88,7 @@ class Handle(AnyHandle[T_co]):
         """
         if stream not in data.STREAMS or type(offset) is not int:
             raise ValueError('stream takes "stdout" or "stderr", and then an offset in bytes')
-        await self.is_done()  # the route for raw output does not check the session
+        await self.row()  # the route for raw output does not check the session
         reader, counted = OutputReader(self._channel.transport, self.id, stream, offset), 0
         try:
             with translated():

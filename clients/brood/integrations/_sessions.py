@@ -1,0 +1,65 @@
+"""The connections and the session that all the adapters of a process share.
+
+A server may make an adapter for each request, so an adapter owns neither.
+"""
+
+import atexit
+import contextlib
+import functools
+import os
+
+from brood._api.channel import Channel, Codec
+from brood._api.session import TransportClass
+from brood._core.cleanup import clean_up, close_session
+from brood._core.transport import Transport, run_sync
+from brood._transport.blocking import BlockingTransport
+from brood.endpoint import Endpoint
+
+_CAP = 1024  # a framework's own shell has no cap, and one process may run many agents
+
+_transports: dict[tuple[TransportClass, str, str], Transport] = {}
+_untethered: dict[tuple[int, str], Endpoint] = {}
+"""By pid and address, the engines that cannot see this process end."""
+
+
+def own_session() -> str:
+    """The name of the session that ends with this process. A forked child has another."""
+    return _session_of(os.getpid())
+
+
+@functools.cache
+def _session_of(pid: int) -> str:
+    return f"agent-{pid}-{os.urandom(5).hex()}"
+
+
+def channel_to(connect: TransportClass, endpoint: Endpoint, session: str) -> Channel:
+    name = connect, endpoint.address, endpoint.token
+    if (transport := _transports.get(name)) is None:
+        fresh = Endpoint(endpoint.home, endpoint.url, endpoint.token)
+        transport = _transports.setdefault(name, connect(fresh, Codec()))
+    return Channel(transport, session, None)
+
+
+def forget(channel: Channel) -> None:
+    """The engine's state folder was replaced, and it refuses this channel's transport for good."""
+    for name, transport in list(_transports.items()):
+        if transport is channel.transport:
+            _transports.pop(name, None)
+
+
+async def open_session(channel: Channel) -> None:
+    if channel.session != own_session():  # others may share it, so its policy is left as it is
+        await channel.call("session.open", {})
+        return
+    row = await channel.call("session.open", {"tether": True, "policy": {"cap": _CAP}})
+    if row.tether is None:
+        _untethered[os.getpid(), channel.transport.endpoint.address] = channel.transport.endpoint
+
+
+@atexit.register
+def _close_untethered() -> None:
+    for (pid, _), endpoint in _untethered.items():
+        if pid == os.getpid():
+            client = Channel(BlockingTransport(endpoint, Codec()), own_session(), None).client
+            with contextlib.suppress(KeyboardInterrupt):
+                run_sync(clean_up(client, close_session(client, client.session)))
