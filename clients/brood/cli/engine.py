@@ -1,4 +1,4 @@
-"""`serve`, `status`, `restart`, `stop` and `mcp`. The middle three never start an engine."""
+"""`serve`, `mcp` and `tools`; and `status`, `restart` and `stop`, which never start an engine."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ import time
 from brood._core.client import SLACK, Request, new_key, shares_pids
 from brood._core.refusal import Json
 from brood._core.retry import ABSENT, PATIENCE
-from brood.autostart import ENGINE_COMMAND
+from brood.autostart import ENGINE_COMMAND, CannotStart, start_engine
 from brood.cli import console, signals
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client, Refused
@@ -26,7 +26,12 @@ class _NoEngine(Failure):
 
 
 def serve(client: Client, args: Arguments) -> None:
-    os.execv(ENGINE_COMMAND[0], [*ENGINE_COMMAND, *args.flags])
+    if "--for-client" not in args.flags:
+        os.execv(ENGINE_COMMAND[0], [*ENGINE_COMMAND, *args.flags])
+    try:  # the TypeScript client starts an engine this way, so that it is the same as Python's
+        start_engine(client.endpoint.home, replace="--replace" in args.flags)
+    except CannotStart as error:
+        raise Failure(str(error)) from None
 
 
 def status(client: Client, args: Arguments) -> None:
@@ -80,6 +85,20 @@ def mcp(client: Client, args: Arguments) -> None:
     # A session that was only inherited, from a worker or a gather, is not one that was asked for.
     serve(args.session if SCOPE in os.environ else client.session)
     sys.stdout.flush()
+
+
+def tools(client: Client, args: Arguments) -> None:
+    import asyncio
+
+    import msgspec
+
+    from brood.tools import stdio
+
+    signals.restore_defaults()
+    try:
+        asyncio.run(stdio.serve())
+    except msgspec.DecodeError as error:
+        raise Failure(f"tools: a line of its input is wrong ({error})") from None
 
 
 def _find(client: Client) -> Json:

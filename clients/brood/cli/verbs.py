@@ -174,6 +174,8 @@ GROUPS = {
         Verb("mcp", "engine:mcp", "Serve MCP on stdio, in a session that ends with it.\n"
              "With --session, that session is used and kept.",
              "claude mcp add brood -- brood mcp"),
+        Verb("tools", "engine:tools", "Serve the six tools of `mcp` as lines of JSON on stdio.\n"
+             "The TypeScript client runs this.", "echo '{}' | brood tools"),
         Verb("completion", "completion:completion", "Print the completion script for a shell.\n"
              "Given words, as the script does, print what the last one could become.",
              'eval "$(brood completion bash)"',

@@ -33,3 +33,4 @@ export type * as protocol from "./protocol.js";
 export type { Result, Stream } from "./result.js";
 export type { Gather, Scope } from "./scope.js";
 export { current, type Session, session } from "./session.js";
+export * from "./toolbox.js";
