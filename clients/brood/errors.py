@@ -42,6 +42,8 @@ class WorkerFailed(BroodError, errors.Failed):
         lines = [describe(result.id, result.title, result.outcome)]
         if error and error.worker == result.id and error.command != result.title:
             lines.append(f"command: {printable(error.command)}")
+        if error and error.reason == "service_ended":
+            lines.append("\n".join(map(printable, error.message.splitlines())))
         if error and error.traceback:
             lines.append(error.traceback.rstrip("\n"))
         return "\n".join(lines)

@@ -280,7 +280,7 @@ class Race(Collect, frozen=True, kw_only=True):
 
 
 class FirstSettled(InSession, frozen=True, kw_only=True):
-    ids: list[Id]
+    ids: Annotated[list[Id], _about("A gather may be among them.")]
     timeout: Wait | None = None
 
     def __post_init__(self) -> None:
@@ -426,7 +426,13 @@ class GatherOpen(Keyed, frozen=True, kw_only=True):
 
 class GatherClose(Collect, frozen=True, kw_only=True):
     id: Id
-    halt: Annotated[bool, _about("Its body failed: cancel the children.")] | None = None
+    halt: (
+        Annotated[
+            bool,
+            _about("Its body failed: cancel the children. Gives only a service that stopped it."),
+        ]
+        | None
+    ) = None
 
 
 class PolicyChanges(Params, frozen=True, kw_only=True):

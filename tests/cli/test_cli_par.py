@@ -8,8 +8,9 @@ import pytest
 
 from brood.cli.failure import Failure
 from brood.cli.template import Template
-from cli_rig import effects, finish, running
-from rig import named, until
+from cli_rig import effects, finish, rows, running
+from programs import fails_until
+from rig import PATIENCE, named, until
 
 ITEMS = [
     b"2",
@@ -122,13 +123,74 @@ def test_every_item_that_failed_is_named(engine):
     ]
 
 
-def test_the_first_failure_stops_the_rest_and_only_it_is_named(engine):
-    done = engine.cli("par", "-j2", input=b"sleep 900\nexit 5\nsleep 900\n")
+def test_the_first_failure_stops_the_rest_and_each_is_named(engine, tmp_path):
+    (tmp_path / "list").write_text("sleep 900\nexit 5\nsleep 901\n")
+
+    with (tmp_path / "list").open() as items:
+        done = engine.cli("par", "-j2", stdin=items)
 
     assert done.returncode == 5
-    assert done.stderr.endswith(b"(exit 5) failed with status 5\n")
-    assert done.stderr.count(b"\n") == 1
+    assert done.stderr.decode().splitlines() == [
+        "brood: never ran: sleep 901",
+        "brood: worker 2 (sleep 900) was cancelled",
+        "brood: worker 3 (exit 5) failed with status 5",
+        "brood: 1 of 3 items failed, 1 cancelled, 1 never ran",
+    ]
     assert named("sleep") == []
+
+
+def test_work_starts_as_lines_arrive_and_goes_on_across_a_crash(engine):
+    with running(engine.env, "par", "echo", stdin=subprocess.PIPE) as par:
+        par.stdin.write(b"\xef\xbb\xbfone\r\ntw")
+        assert par.stdout.readline() == b"one\n"
+        engine.kill()
+        par.stdin.write(b"o\r")
+        engine.start()
+        assert par.stdout.readline() == b"two\n"
+        par.stdin.write(b"\nthree")
+
+        assert finish(par) == (0, b"three\n", b"")
+    assert [row["title"] for row in engine.call("history")][:3] == ["three", "two", "one"]
+
+
+def test_a_failure_ends_it_without_waiting_for_more_input(engine):
+    with running(engine.env, "par", stdin=subprocess.PIPE) as par:
+        par.stdin.write(b"exit 7\n")
+
+        assert par.wait(PATIENCE) == 7
+        assert b"any further items never ran" in par.stderr.read()
+
+
+def test_after_bad_input_the_earlier_items_finish_and_it_fails(engine, gate):
+    template = f"echo $(( {{}} * 2 )); {gate.wait}; echo finished"
+    with running(engine.env, "par", template, stdin=subprocess.PIPE) as par:
+        par.stdin.write(b"21\n")
+        rows(engine, 2)
+        par.stdin.write(b"many\n")
+        assert b"not a whole number" in par.stderr.readline()
+        gate.open()
+
+        status, stdout, stderr = finish(par)
+    assert (status, stdout) == (125, b"42\nfinished\n")
+    assert b"never ran: many" in stderr
+
+
+def test_more_items_than_one_request_holds_all_run(engine):
+    items = [b"%d" % n * 100_000 for n in range(10)] * 9
+
+    done = engine.cli("par", "x={}; echo ${#x} ${x:0:1}", input=b"\n".join(items))
+
+    assert effects(done) == (0, b"".join(b"100000 %c\n" % item[0] for item in items), b"")
+
+
+def test_retries_and_the_time_limit_apply_to_each_item(engine, tmp_path):
+    options = ("--keep-going", "--pool", "p", "--retries", 1, "--time-limit", "1s")
+    listing = f"{fails_until(2)}\nsleep 900\n".encode()
+
+    done = engine.cli("par", *options, input=listing, cwd=tmp_path)
+
+    assert (done.returncode, done.stdout) == (124, b"attempt 2\n")
+    assert done.stderr.endswith(b"(sleep 900) timed out\n")
 
 
 def test_an_interrupted_par_leaves_nothing_alive(engine, tmp_path):

@@ -141,3 +141,12 @@ def test_a_bad_option_is_refused_and_changes_nothing(sync, options, error, cause
     with pytest.raises(error, match=cause):
         sync.spawn("true", **{"pool": "new", **options})
     assert sync.workers() == sync.pools() == []
+
+
+def test_an_error_that_leaves_a_gather_names_the_service_that_stopped_it(sync, gate):
+    with pytest.raises(brood.BroodError) as raised, sync.gather():
+        sync.spawn(f"{gate.wait}; echo disk full; exit 3", service=True, title="db")
+        sync.run(f"touch {gate.path}; {FOREVER}")
+
+    [note] = raised.value.__notes__
+    assert "(db) is a service, and ended by itself" in note and note.endswith("disk full")

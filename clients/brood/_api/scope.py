@@ -12,7 +12,9 @@ from brood._api.options import GatherOptions, SpawnOptions, WatchOptions
 from brood._api.restore import Restore
 from brood._api.result import Result
 from brood._core.cleanup import clean_up, halt_gather
+from brood._core.refusal import Json
 from brood.endpoint import Unreachable
+from brood.errors import WorkerFailed
 
 
 class Scope:
@@ -151,7 +153,13 @@ class Gather(Scope, Identified):
         if error is None:
             self.results = await delivery.claim(self._channel, "gather.close", {"id": self.id})
         elif not isinstance(error, Unreachable):
-            await clean_up(client, halt_gather(client, self.id))
+
+            def explain(service: Json) -> None:
+                failure = WorkerFailed("")
+                failure.result = Result.from_wire(service, None)
+                error.add_note(f"the gather was stopped because {failure}")
+
+            await clean_up(client, halt_gather(client, self.id, explain))
 
     def _params(self, verb: str, given: Any, allowed: Any) -> dict[str, Any]:
         if not hasattr(self, "id"):

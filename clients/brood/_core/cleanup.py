@@ -78,8 +78,12 @@ async def close_session(client: Client, name: str | None) -> Any:
     return await _change(client, "session.close", session=name)
 
 
-async def halt_gather(client: Client, gather: int) -> None:
-    await _change(client, "gather.close", id=gather, halt=True, limit=0)
+async def halt_gather(
+    client: Client, gather: int, on_failed_service: Callable[[Json], object] = lambda _: None
+) -> None:
+    """If a service's failure had already stopped it, pass that service's result on."""
+    for result in await _change(client, "gather.close", id=gather, halt=True, limit=0):
+        on_failed_service(result)
 
 
 async def cancel_all(

@@ -65,7 +65,7 @@ class Line:
             self.unfinished = None
         elif self.takes_options and word == "--":
             self.takes_options = False
-        elif self.takes_options and word.startswith("-") and word != "-":
+        elif self.takes_options and word.startswith("-") and not _is_value(word):
             self._take_option(word)
         elif self.verb:
             self._take_operand(word)
@@ -135,6 +135,11 @@ def parse(words: list[str]) -> tuple[str, Arguments]:
         read = [_read(line.name, label, operand, word) for word in mine]
         values[operand.name] = read if operand.many else next(iter(read), None)
     return line.verb.handler, Arguments(**values)
+
+
+def _is_value(word: str) -> bool:
+    """`-` and negative numbers are not options. `-0` is one of `par`."""
+    return word == "-" or (word[1:].isdecimal() and word != "-0")
 
 
 def _read(verb: str, label: str, part: Option | Operand, word: str) -> Any:

@@ -52,6 +52,8 @@ def _candidates(client: Client, line: Line, partial: str) -> dict[str, str]:
         return dict.fromkeys(part.read.choices, "")
     if part.name in ("session", "name"):
         return {row["session"]: "" for row in client.call_once("sessions")}
+    if part.name == "pool":
+        return {row["pool"]: f"{row['jobs']} jobs" for row in client.call_once("pools")}
     if part.read is worker_id:
         given = {option.name: word for option, word in line.given}
         rows = client.call_once("workers", session=given.get("session", client.session))

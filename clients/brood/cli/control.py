@@ -9,6 +9,7 @@ from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments, Misuse
 from brood.cli.client import Client, Refused, explain
+from brood.cli.listings import has_failed
 from brood.cli.results import describe_end
 from brood.status import OWN_ERROR
 
@@ -20,8 +21,8 @@ def cancel(client: Client, args: Arguments) -> int:
         chosen = _topmost(client)
         ids = [row["id"] for row in chosen]
         for row in chosen:
-            if not args.keep and _failed_unseen(row):  # cancelling claims it, so say it now
-                console.tell(describe_end(row))
+            if has_failed(row) and not (args.keep or row["observed"] or row["discarded"]):
+                console.tell(describe_end(row))  # cancelling claims it, so say it now
     else:
         ids = list(dict.fromkeys(args.ids))
     rows = _cancel_each(client, ids, args)
@@ -30,11 +31,13 @@ def cancel(client: Client, args: Arguments) -> int:
 
 
 def _cancel_each(client: Client, ids: list[int], args: Arguments) -> list[Json]:
-    def params_for(worker: int) -> Json:
-        """The lookup that finds out whose worker it is also refuses a wrong id."""
+    queued: set[int] = set()
 
+    def params_for(worker: int) -> Json:
         def look(session: str | None, by: str | None) -> Json:
-            client.call("is_done", id=worker, session=session)
+            """Refused if the worker is not of this session."""
+            if client.call("worker", id=worker, session=session)["state"]["kind"] == "queued":
+                queued.add(worker)
             return {"id": worker, "session": session, "by": by, "keep": args.keep or None}
 
         return client.as_owner_or_outsider(args.by, look)
@@ -48,7 +51,10 @@ def _cancel_each(client: Client, ids: list[int], args: Arguments) -> list[Json]:
             calls.append(params_for(worker))
         except Refused as refusal:
             report(refusal)
-    return run_sync(cancel_all(client.core, calls, report))
+    # Queued ones go first, newest first, so that none starts or fails because another has ended.
+    calls.sort(key=lambda call: -call["id"] if call["id"] in queued else 0)
+    rows = {row["id"]: row for row in run_sync(cancel_all(client.core, calls, report))}
+    return [rows[worker] for worker in ids if worker in rows]
 
 
 def discard(client: Client, args: Arguments) -> None:
@@ -98,8 +104,3 @@ def _topmost(client: Client) -> list[Json]:
         return [row for row in rows if row["owner"].get("id") == client.owner]
     listed = {row["id"] for row in rows}
     return [row for row in rows if row["owner"].get("id") not in listed]
-
-
-def _failed_unseen(row: Json) -> bool:
-    failed = row["state"]["kind"] == "done" and row["state"]["outcome"]["kind"] != "ok"
-    return bool(failed and not (row["observed"] or row["discarded"]))

@@ -10,7 +10,8 @@ from brood_common.text import printable
 
 
 def events(client: Client, args: Arguments) -> None:
-    reader, pushed = EventReader(client.core, args.after or 0), False
+    reader = EventReader(client.core, args.after or 0, "*" if args.all_sessions else None)
+    pushed = False
     while True:
         found = run_sync(reader.receive(None) if pushed else reader.poll(0))
         if reader.gap:
@@ -24,7 +25,8 @@ def events(client: Client, args: Arguments) -> None:
 
 
 def _show(args: Arguments, event: Json) -> None:
-    line = f"{event.get('seq', ''):<6} {event['kind']:<7} {printable(_say(event))}"
+    where = f"[{event['session']}] " if args.all_sessions else ""
+    line = f"{event.get('seq', ''):<6} {event['kind']:<7} {where}{printable(_say(event))}"
     console.show(args, event, line)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from brood_common.text import parse_duration
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -69,6 +71,26 @@ def json_value(word: str) -> object:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"""this is not JSON ({error}); write it like '{{"turn": 3}}'""") from None
     return value
+
+
+def json_object(word: str) -> object:
+    if not isinstance(value := json_value(word), dict):
+        raise ValueError("""this is not a JSON object; write it like '{"turn": 3}'""")
+    return value
+
+
+def instant(word: str) -> float:
+    """Unix seconds, from how long ago it was, or from an ISO 8601 time (by default local)."""
+    from datetime import datetime
+
+    try:
+        if "-" in word:
+            return datetime.fromisoformat(word.strip()).timestamp()
+        return datetime.now().timestamp() - parse_duration(word)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{word!r} is not a time; write it like 2h or '2027-01-31 14:00'"
+        ) from None
 
 
 def signal_name(word: str) -> str:

@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import time
+from _thread import start_new_thread
 
 from brood.cli import console
 from brood.cli.signals import Interrupted
@@ -16,6 +17,8 @@ from brood.status import CANNOT_START, NOT_FOUND
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from brood_keeper.platform.process import Process
 
 _PASSED_ON = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT}
@@ -23,14 +26,21 @@ _KEYS = (signal.SIGINT, signal.SIGQUIT)
 _SI_KERNEL = 0x80
 
 
-class DeadlinePassed(Exception):
-    pass
+class CommandStopped(Exception):
+    """The command was stopped before its end, as `run_here` was asked to."""
 
 
 def run_here(
-    words: list[str], variables: dict[str, str], deadline: float | None = None, grace: float = 0
+    words: list[str],
+    variables: dict[str, str],
+    deadline: float | None = None,
+    watch: Callable[[], bool] | None = None,
+    grace: float = 0,
 ) -> int:
-    """The command's status. Raises Interrupted or DeadlinePassed, once it has ended."""
+    """The command's status. Raises Interrupted or CommandStopped, once it has ended.
+
+    It is stopped at the `deadline`, or when `watch`, which blocks in a thread, returns True.
+    """
     argv = ["bash" if shutil.which("bash") else "sh", "-c", *words] if len(words) == 1 else words
     handled = {n for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN}
     handled |= {signal.SIGCHLD, signal.SIGALRM}
@@ -51,10 +61,17 @@ def run_here(
             return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_START
         if deadline is not None:
             signal.setitimer(signal.ITIMER_REAL, min(max(deadline, 1e-6), 1e8))
+        if watch:  # its thread inherits the blocked signals
+            start_new_thread(_alarm_if, (watch,))
         return _supervise(pid, handled, grace)
     finally:
-        signal.signal(signal.SIGALRM, signal.SIG_IGN)  # the timer may yet run out
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)  # the timer or `watch` may yet send it
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _alarm_if(watch: Callable[[], bool]) -> None:
+    if watch():
+        os.kill(os.getpid(), signal.SIGALRM)
 
 
 def _supervise(pid: int, handled: set[signal.Signals], grace: float) -> int:
@@ -63,7 +80,7 @@ def _supervise(pid: int, handled: set[signal.Signals], grace: float) -> int:
         number, from_terminal = _next_signal(handled)
         if number == signal.SIGALRM:
             _stop(pid, grace)
-            raise DeadlinePassed
+            raise CommandStopped
         if number in _KEYS and from_terminal:  # the whole foreground group has had it already
             typed = number
         elif number != signal.SIGCHLD:

@@ -6,7 +6,7 @@ from brood._core.output import OutputReader, name_processes
 from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
-from brood.cli.listings import state_of
+from brood.cli.listings import state_of, waits_for
 from brood.cli.results import LARGEST_VIEW, copy, replay, report_missing, view
 from brood_common.text import format_duration
 
@@ -24,10 +24,12 @@ def poll(client: Client, args: Arguments) -> int:
         output = sample[stream]
         gap = f"\n[{output['omitted']} bytes left out]\n" if output["omitted"] else ""
         console.write_output(own, f"{output['data']}{gap}{output['tail']}".encode())
-    state = state_of(sample.get("outcome", {"kind": "running"}))
+    row = {"state": sample["outcome"]} if "outcome" in sample else client.ask("worker", id=args.id)
+    state, awaited = state_of(row["state"]), waits_for(row)
     held = name_processes(sample.get("lingering"))
     console.tell(
         f"worker {args.id}: {state} after {format_duration(sample['elapsed'])}"
+        + (f"; it waits for {awaited}" if awaited else "")
         + (f"; the command has exited, and its output is held open by {held}" if held else "")
     )
     return report_missing(args.id, missing)

@@ -67,8 +67,16 @@ def conclude(result: Json, missing: int, explained: bool = False) -> int:
     its_own = details.get("worker", result["id"]) == result["id"]
     if not (explained or (its_own and reason_of(outcome) in _SELF_EVIDENT)):
         console.tell(describe_end(result))
+    if not its_own and reason_of(outcome) == "service_ended":
+        tell_how_service_ended(outcome)
     incomplete = report_incomplete(result, missing)
     return status_of(outcome) or incomplete
+
+
+def tell_how_service_ended(outcome: Json) -> None:
+    """For a service whose own output is not replayed. Its message has the last of that."""
+    for line in details_of(outcome)["message"].splitlines():
+        console.tell(line)
 
 
 def report_incomplete(result: Json, missing: int) -> int:

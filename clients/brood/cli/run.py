@@ -40,12 +40,14 @@ class Foreground:
     def __init__(self, client: Client, args: Arguments) -> None:
         self.client, self._args = client, args
         self.write: Callable[[int, bytes], None] = console.write_output
+        self.is_retried = bool(args.retries)
 
     def run(self, params: Json) -> int:
         # With a key, the caller means to come back for the result, so the worker outlives a kill.
         if not (params["key"] or params["tether"]):
             params["tether"] = self.client.tether()
-        self._request = self.client.request("run", **params, **view(self._args), timeout=self.quick)
+        quick = 0 if self.is_retried else self.quick
+        self._request = self.client.request("run", **params, **view(self._args), timeout=quick)
         result, missing = self.client.or_abandon(self._request, self._collect)
         if self._args.json:
             console.print_json(result)
@@ -58,7 +60,10 @@ class Foreground:
 
         from brood.cli.threads import in_threads
 
-        streams = () if self._args.json else console.STREAMS
+        streams = [] if self._args.json else list(console.STREAMS)
+        # A file or a pipe gets only the last attempt's stdout, so that is held back until the end.
+        if is_held := bool(streams and self.is_retried and not os.isatty(console.STDOUT)):
+            streams.remove("stdout")
         readers = {name: OutputReader(self.client.transport, worker, name) for name in streams}
 
         def claim() -> Json | Refused:
@@ -79,6 +84,11 @@ class Foreground:
             raise answer
         for name, reader in readers.items():
             run_sync(reader.release(answer[name]["size"]))
+        if is_held:
+            last = OutputReader(
+                self.client.transport, worker, "stdout", 0, answer["stdout"]["size"]
+            )
+            missing.append(copy(last, "stdout"))
         return answer, sum(missing)
 
     def conclude(self, result: Json, missing: int) -> int:
@@ -91,7 +101,15 @@ class Foreground:
             if refusal.kind != "timeout":
                 raise
             worker = refusal.data["sample"]["id"]
+        if (self._args.pool or self._args.after) and os.isatty(console.STDERR):
+            self._tell_if_queued(worker)
         return self.stream(worker)
+
+    def _tell_if_queued(self, worker: int) -> None:
+        from brood.cli.listings import waits_for
+
+        if what := waits_for(self.client.ask("worker", id=worker)):
+            console.tell(f"worker {worker} waits for {what}")
 
 
 class _WithStdin(Foreground):

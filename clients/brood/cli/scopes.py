@@ -3,13 +3,21 @@
 from brood._core.caller import to_text
 from brood._core.cleanup import clean_up, halt_gather
 from brood._core.client import Request
+from brood._core.refusal import Json
 from brood._core.transport import run_sync
 from brood.cli import console
 from brood.cli.arguments import Arguments
-from brood.cli.client import Client
+from brood.cli.client import Client, Refused
 from brood.cli.failure import Failure
 from brood.cli.grammar import text
-from brood.cli.results import conclude, describe_end, replay, report_incomplete, view
+from brood.cli.results import (
+    conclude,
+    describe_end,
+    replay,
+    report_incomplete,
+    tell_how_service_ended,
+    view,
+)
 from brood.cli.signals import Interrupted
 from brood.cli.spawn import environment_params, given_variables
 from brood.status import DEADLINE_PASSED, details_of, status_of
@@ -20,7 +28,7 @@ _TITLE_LENGTH = 200
 
 
 def gather(client: Client, args: Arguments) -> int:
-    from brood.cli.local import DeadlinePassed, run_here
+    from brood.cli.local import CommandStopped, run_here
 
     command = printable(text(" ".join(args.command)).strip())[:_TITLE_LENGTH]
     request = client.request(
@@ -35,15 +43,23 @@ def gather(client: Client, args: Arguments) -> int:
     def run(request: Request) -> int:
         row = client.send(request)
         variables = scope_variables(client.endpoint.address, row["session"], row["id"])
+        closing = client.request("gather.close", id=row["id"], **view(args))
+        watch, grace = lambda: _has_lost_a_service(client, closing), _grace(client, row["session"])
         try:
-            grace = 0 if args.deadline is None else _grace(client, row["session"])
-            if not (status := run_here(args.command, variables, args.deadline, grace)):
-                return _join(client, args, row["id"])
-        except DeadlinePassed:
+            status = run_here(args.command, variables, args.deadline, watch, grace)
+        except CommandStopped:
+            status = None
+        if status == 0:
+            return _join(client, args, closing)
+        services: list[Json] = []
+        run_sync(clean_up(client.core, halt_gather(client.core, row["id"], services.append)))
+        for service in services:
+            console.tell(f"gather {row['id']} was stopped because {describe_end(service)}")
+            tell_how_service_ended(service["outcome"])
+            return status_of(service["outcome"])
+        if status is None and args.deadline is not None:
             console.tell(f"gather {row['id']} timed out after {format_duration(args.deadline)}")
-            status = DEADLINE_PASSED
-        run_sync(clean_up(client.core, halt_gather(client.core, row["id"])))
-        return status
+        return status or DEADLINE_PASSED
 
     return client.or_abandon(request, run)
 
@@ -76,13 +92,26 @@ def session_close(client: Client, args: Arguments) -> int:
     return _close(client, args, args.name or client.session, args.wait)
 
 
+def _has_lost_a_service(client: Client, closing: Request) -> bool:
+    """Wait until the gather has ended. While its command runs, only a service can fail it."""
+    gather = closing.params["id"]
+    try:
+        client.ask("first_settled", ids=[gather])
+        # Under the same key, so that `_join` gets the same answer.
+        _, refusal = run_sync(client.core.claim(Request(closing.method, closing.params)))
+    except (Refused, OSError):
+        return False  # whatever is wrong will be reported once the command has ended
+    outcome = refusal.data["result"]["outcome"] if refusal else {}
+    return bool(details_of(outcome).get("worker", gather) != gather)
+
+
 def _grace(client: Client, session: str) -> float:
     rows = client.call("sessions")
     return next((row["policy"]["grace"] for row in rows if row["session"] == session), 0)
 
 
-def _join(client: Client, args: Arguments, gather: int) -> int:
-    closing = client.request("gather.close", id=gather, **view(args))
+def _join(client: Client, args: Arguments, closing: Request) -> int:
+    gather = closing.params["id"]
     results, refusal = run_sync(client.core.claim(closing))
     console.show(args, results)
     status = 0

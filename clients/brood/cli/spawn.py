@@ -26,8 +26,11 @@ def detach(client: Client, args: Arguments) -> None:
 
 def spawn_params(client: Client, args: Arguments) -> Json:
     rows, cols = console.terminal_size(console.STDOUT, console.STDERR) if args.pty else (0, 0)
+    ready = {"port": args.ready_port, "pattern": args.ready_pattern, "http": args.ready_http}
+    ready = {name: value for name, value in ready.items() if value is not None}
     return {
         **worker_params(client, args, command_body(args.command)),
+        "service": ready if args.service or ready else None,
         "discard": args.discard or None,
         "stdin": (args.stdin and not args.pty) or None,
         "pty": {"rows": rows, "cols": cols} if args.pty else None,
@@ -44,6 +47,11 @@ def worker_params(client: Client, args: Arguments, body: object) -> Json:
         "merge": args.merge or None,
         "memory": args.memory,
         "meta": args.meta,
+        "pool": args.pool,
+        "priority": args.priority,
+        "after": args.after or None,
+        "retries": args.retries,
+        "time_limit": args.time_limit,
         "resources": {name: n for name, n in asked.items() if n is not None} or None,
     }
 

@@ -23,6 +23,14 @@ _KEY = Option("--key KEY", "a repeat with this key does nothing twice")
 _BY = Option("--by WHO", "act from outside the session, and so claim nothing")
 _CLEAN = Option("--clean", "as a terminal would leave it: no colours or redraws")
 _CLAIMED = Option("-a --all", "with the claimed ones that are still stored")
+_ALL_SESSIONS = Option("-A --all-sessions", "of every session")
+_FILTERS = (
+    _ALL_SESSIONS,
+    Option("--failed", "only those that ended, and did not succeed"),
+    Option("--text TEXT", "only those with this in their title or command, in any case"),
+    Option("--meta JSON", "only those whose meta has these members", g.json_object),
+    Option("-q --quiet", "print only their ids"),
+)
 _ENVIRONMENT = (
     Option("--cwd DIR", "run in this directory", str),
     Option("-e --env K=V", "set a variable", g.variable, repeated=True),
@@ -38,6 +46,11 @@ _WORKER = (
     Option("--meta JSON", "your own data, shown in rows and events", g.json_value),
     _KEY,
     Option("--tether PID", "cancel it when this process ends", g.count),
+    Option("--pool NAME", "wait until fewer than this pool's jobs run"),
+    Option("--priority N", "among those that wait, higher starts first (default: 0)", g.integer),
+    Option("--after ID", "start once it has succeeded, or is ready", g.worker_id, repeated=True),
+    Option("--retries N", "after a failure, run it again up to this many times", g.count),
+    Option("--time-limit D", "stop each attempt this long after its start", parse_duration),
     Option("--cpus N", "run on the cluster, with this many CPUs", g.amount),
     Option("--gpus N", "run on the cluster, with this many GPUs", g.amount),
     Option("--resource NAME=N", "run on the cluster, with this", g.resource, repeated=True),
@@ -45,6 +58,10 @@ _WORKER = (
 _SPAWN = (
     *_WORKER,
     Option("--discard", "nobody wants its result; its owner cancels it last"),
+    Option("--service", "it runs until it is stopped, and fails if it ends by itself"),
+    Option("--ready-port N", "a service, ready once it listens on this port; 0: any", g.count),
+    Option("--ready-pattern REGEX", "a service, ready once it has printed this"),
+    Option("--ready-http PATH", "a service, ready once this path answers 2xx or 3xx"),
     Option("--stdin", "give it a pipe for input"),
     Option("--pty", "give it a terminal"),
     _COMMAND,
@@ -67,7 +84,8 @@ GROUPS = {
              "brood run --deadline 5m make -j8", *_SPAWN),
         Verb("par", "par:par", "Run a command for each line of stdin, several at a time.\n"
              "{} stands for the item, which stays text; a template without {} gets it last.\n"
-             "With no template, each line is a command. Output comes in input order.",
+             "With no template, each line is a command. Output comes in input order.\n"
+             "Work starts as lines arrive. --pool, --retries and --time-limit apply to each item.",
              "ls *.log | brood par -j 4 'gzip -9 {}'",
              Option("-j --jobs N", "how many at once; 0: all (default: the CPUs)", g.integer),
              Option("-0 --null", "items end with NUL, as from find -print0"),
@@ -98,15 +116,29 @@ GROUPS = {
              "brood wait-for $id --port 3000 --timeout 1m",
              Option("--pattern REGEX", "the same as PATTERN; the match is printed"),
              Option("--offset N", "search only stdout, from this byte", g.count),
-             Option("--port N", "until a process of the worker listens on it", g.count),
+             Option("--port N", "until the worker listens on it; 0: any, and print it", g.count),
+             Option("--http PATH", "until this answers 2xx or 3xx, on a port of the worker"),
+             Option("--fail-on REGEX", "fail as soon as it prints this"),
              Option("--idle D", "until it has printed nothing for this long", parse_duration),
              _TIMEOUT, _ID, Operand("[PATTERN]", "regex", g.text)),
     ),
     "Inspect": (
         Verb("workers", "listings:workers", "List the session's workers.",
-             "brood workers --all", _CLAIMED),
+             "brood workers --pool tests --state queued", _CLAIMED, *_FILTERS,
+             Option("--state STATE", "only `queued`, `running`, `stopping` or `done`",
+                    OneOf("queued", "running", "stopping", "done")),
+             Option("--pool NAME", "only those of this pool")),
+        Verb("history", "history:history", "List the workers that have ended, newest first.\n"
+             "They are those of every session, closed ones too, unless a session is named.",
+             "brood history --failed --since 1h", *_FILTERS,
+             Option("--since TIME", "ended since then: 2h (ago), or 2027-01-31T14:00", g.instant),
+             Option("--until TIME", "ended by then", g.instant),
+             Option("--before ID", "only ids below this one", g.worker_id),
+             Option("-n --limit N", "list at most this many; 0: all (default: 100)", g.count),
+             Option("--summary", "count outcomes and retries; list the slowest and the failed")),
         Verb("worker", "listings:worker", "Describe one worker.", "brood worker $id", _ID),
-        Verb("gathers", "listings:gathers", "List the session's open gathers.", "brood gathers"),
+        Verb("gathers", "listings:gathers", "List the session's open gathers.", "brood gathers",
+             _ALL_SESSIONS),
         Verb("top", "top:top", "Show the live tree of sessions, gathers and workers.\n"
              "Arrows scroll, a shows claimed workers too, and q leaves.",
              "brood top", _CLAIMED, Option("--once", "print it once, as in a pipe")),
@@ -122,7 +154,7 @@ GROUPS = {
         Verb("events", "events:events", "Show the session's events, one a line.",
              "brood events -f --json",
              Option("-f --follow", "go on, with the lines of `watch` workers too"),
-             Option("--after N", "the last seq that you have seen", g.count)),
+             Option("--after N", "the last seq that you have seen", g.count), _ALL_SESSIONS),
     ),
     "Control": (
         Verb("cancel", "control:cancel", "Stop workers and everything under them.",
@@ -160,6 +192,12 @@ GROUPS = {
              "brood session close --wait",
              Option("--wait", "wait for running workers instead of cancelling them"), _NAME),
         Verb("session list", "listings:sessions", "List the open sessions.", "brood session list"),
+        Verb("pool set", "pools:set_jobs", "Say how many of a pool's workers may run at once.\n"
+             "All sessions share a pool. 0 pauses it. Nothing that runs is stopped.",
+             "brood pool set tests 8", Operand("NAME", "pool", g.text),
+             Operand("JOBS", "jobs", g.count)),
+        Verb("pool list", "pools:list_pools", "List the pools, with how many run and wait in each.",
+             "brood pool list"),
     ),
     "The engine": (
         Verb("serve", "engine:serve", "Run the engine in the foreground.",

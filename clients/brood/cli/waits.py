@@ -31,16 +31,20 @@ def first_settled(client: Client, args: Arguments) -> None:
 
 
 def wait_for(client: Client, args: Arguments) -> None:
-    if [args.regex, args.pattern, args.port, args.idle].count(None) != 3:
-        raise Misuse(args.verb, "give exactly one of PATTERN, --port and --idle")
+    if [args.regex, args.pattern, args.http or args.port, args.idle].count(None) != 3:
+        raise Misuse(args.verb, "give exactly one of PATTERN, --port, --http and --idle")
     found = client.ask(
         "wait_for",
         id=args.id,
         pattern=args.pattern if args.regex is None else args.regex,
         offset=args.offset,
         port=args.port,
+        http=args.http,
+        fail_on=args.fail_on,
         idle=args.idle,
         timeout=args.timeout,
     )
-    match = found.get("match")
-    console.show(args, found, match and "\n".join(map(printable, match.splitlines())))
+    if (match := found.get("match")) is not None:
+        console.show(args, found, "\n".join(map(printable, match.splitlines())))
+    else:
+        console.show(args, found, None if args.port else found.get("port"))

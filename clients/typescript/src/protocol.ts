@@ -804,6 +804,7 @@ export interface Methods {
   /** Wait for the first to settle; give its index. */
   "first_settled": {
     params: {
+      /** A gather may be among them. */
       ids: number[];
       session?: string | undefined;
       /** Bounds the wait, and harms nothing. */
@@ -1084,7 +1085,7 @@ export interface Methods {
       limit?: number | undefined;
       /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
       encoding?: "base64" | "clean" | "text" | undefined;
-      /** Its body failed: cancel the children. */
+      /** Its body failed: cancel the children. Gives only a service that stopped it. */
       halt?: boolean | undefined;
     };
     result: Result[];

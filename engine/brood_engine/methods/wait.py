@@ -1,6 +1,7 @@
 """The methods that wait for workers, claim them or end them."""
 
 import asyncio
+import contextlib
 
 import msgspec
 
@@ -11,7 +12,7 @@ from brood_engine.rpc.call import Call
 from brood_engine.rpc.handlers import handles
 from brood_protocol import params as p
 from brood_protocol.data import Ok, Result
-from brood_protocol.errors import Timeout, UnknownWorker
+from brood_protocol.errors import Expired, Timeout, UnknownWorker
 
 
 @handles("await")
@@ -96,7 +97,7 @@ async def _run_race(call: Call, contest: waits.Race, params: p.Race) -> list[Wor
 
 @handles("first_settled")
 async def first_settled(call: Call, params: p.FirstSettled) -> int:
-    workers = _find_all(call, params)
+    workers = [call.engine.find(number, params.session) for number in params.ids]
     call.limit(params.timeout)
     return await call.wait(waits.FirstSettled(call.engine.registry, workers))
 
@@ -144,6 +145,13 @@ async def close_gather(call: Call, params: p.GatherClose) -> list[Result]:
             transitions.cancel(registry, gather)
         call.record()
         await call.wait(waits.Death(engine.registry, [gather]))
+        culprit = engine.lookup(gather.culprit or 0)
+        with contextlib.suppress(Expired):
+            return (
+                [await results.result(call, culprit, params)]
+                if culprit and culprit.is_service
+                else []
+            )
         return []
     with engine.outputs.reading([gather.id]):
         if not earlier:
@@ -167,6 +175,6 @@ async def _joined_by(call: Call, gather: Worker) -> list[Worker]:
     return joined
 
 
-def _find_all(call: Call, params: p.AwaitAll | p.Race | p.FirstSettled) -> list[Worker]:
+def _find_all(call: Call, params: p.AwaitAll | p.Race) -> list[Worker]:
     found = {number: call.engine.find_worker(number, params.session) for number in {*params.ids}}
     return [found[number] for number in params.ids]
