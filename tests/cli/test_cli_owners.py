@@ -8,6 +8,8 @@ import pytest
 from cli_rig import effects, finish, rows, running
 from rig import FOREVER, named, until
 
+FINAL_WAITS = {"gather": 2, "session": 1}  # a gather also watches for a failed service
+
 
 def test_a_parents_bytes_come_first_and_then_its_childrens_in_birth_order(engine, gate):
     script = f"""
@@ -97,7 +99,7 @@ def test_a_gathers_deadline_stops_its_workers_and_its_command(engine, rest):
 def test_a_killed_owner_leaves_no_worker(engine, owner):
     with running(engine.env, *owner, "brood spawn sleep 900") as process:
         until(lambda: named("sleep"))
-        engine.until_waiting(1)
+        engine.until_waiting(FINAL_WAITS[owner[0]])
         process.kill()
 
         until(lambda: not named("sleep"))
@@ -117,7 +119,7 @@ def test_sigterm_reaches_the_command_and_cancels_the_workers(engine, owner):
 @pytest.mark.parametrize("owner", [["gather"], ["session", "run"]])
 def test_ctrl_c_during_the_final_wait_cancels_the_workers(engine, owner):
     with running(engine.env, *owner, "brood spawn sleep 900 >/dev/null") as process:
-        engine.until_waiting(1)
+        engine.until_waiting(FINAL_WAITS[owner[0]])
         process.send_signal(signal.SIGINT)
 
         assert finish(process) == (-signal.SIGINT, b"", b"")
