@@ -349,3 +349,22 @@ def test_a_birth_that_a_crash_cut_short_runs_once(engine, tmp_path):
     until_gone(spare.pid)
 
     assert engine.start().call("run", body=body, key="k")["stdout"]["data"] == "once\n"
+
+
+def test_a_key_of_the_default_session_holds_after_a_close(engine, tmp_path):
+    command = ["run", "--key", "deploy", "echo once >> runs; cat runs"]
+    engine.cli(*command, cwd=tmp_path)
+
+    engine.cli("session", "close")
+    engine.cli("run", "true")
+
+    assert engine.cli(*command, cwd=tmp_path).stdout == b"once\n"
+    assert (tmp_path / "runs").read_text() == "once\n"
+
+
+def test_the_same_key_from_another_directory_is_a_conflict(engine, tmp_path):
+    engine.cli("run", "--key", "build", "pwd", cwd=tmp_path)
+
+    done = engine.cli("run", "--key", "build", "pwd", cwd="/")
+
+    assert (done.returncode, done.stdout) == (125, b"") and b"key" in done.stderr

@@ -25,7 +25,17 @@ from faults import (
     shifted_clock,
     until_gone,
 )
-from rig import BROOD, FOREVER, PATIENCE, descendants, named, sleepers, until, until_sleeping
+from rig import (
+    BROOD,
+    FOREVER,
+    PATIENCE,
+    descendants,
+    named,
+    on_sigterm,
+    sleepers,
+    until,
+    until_sleeping,
+)
 
 HIDING = "setsid sleep 900 & (sleep 900 &); trap '' TERM; echo ready; exec sleep 900"
 
@@ -625,3 +635,32 @@ def test_the_deepest_arguments_in_the_deepest_par_outlast_a_crash(start_engine, 
     gate.open()
 
     assert str(engine.call("await", id=worker)["outcome"]["value"]).strip("[]").endswith("[1")
+
+
+def test_no_id_or_event_number_repeats_after_a_power_cut_that_lost_commits(engine):
+    engine.call("run", body="true")
+    wal = engine.home / "journal.db-wal"
+    synced = wal.stat().st_size
+    lost = engine.call("run", body="true")["id"]
+    seq = engine.events()[-1]["seq"]
+    engine.kill()
+    os.truncate(wal, synced)
+    cut_the_power(engine)
+
+    assert engine.start().spawn("true") > lost
+    assert engine.refusal("worker", id=lost).kind == "expired"
+    assert engine.events(after=seq)[0]["seq"] > seq
+
+
+def test_a_restart_does_not_stop_what_a_clean_up_trap_has_spawned(engine, gate, tmp_path):
+    engine.call("session.open", session="default", policy={"grace": 60})
+    worker = engine.spawn(on_sigterm(f'brood run "{gate.wait}; touch {tmp_path}/clean"'))
+    until_sleeping()
+    engine.call("cancel", id=worker, wait=False)
+    until(lambda: len(engine.listed()) == 2)
+
+    engine.restart()
+    gate.open()
+
+    engine.until_done(worker)
+    assert (tmp_path / "clean").exists()
