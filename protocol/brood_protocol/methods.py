@@ -34,6 +34,7 @@ _TABLE = (
     Method("discard", p.Touch, data.WorkerRow, "Say that nobody wants a worker's ending."),
     Method("workers", p.Workers, list[data.WorkerRow], "List a session's workers, by id."),
     Method("worker", p.Look, data.WorkerRow, "Describe one worker."),
+    Method("attempts", p.Look, list[data.WorkerRow], "List a worker's last 100 attempts, by id."),
     Method("read", p.Read, data.Chunk, "Read part of a stream, also after the claim."),
     Method("write", p.Write, data.Written, "Send input to a worker that has `stdin` or a `pty`."),
     Method("resize", p.Resize, None, "Change the size of a worker's terminal."),

@@ -82,6 +82,7 @@ class Handle(handle.AnyHandle[T_co]):
     poll = _blocking(handle.Handle.poll)
     is_done = _blocking(handle.Handle.is_done)
     row = _blocking(handle.Handle.row)
+    attempts = _blocking(handle.Handle.attempts)
     cancel = _blocking(handle.Handle.cancel)
     discard = _blocking(handle.Handle.discard)
     read = _blocking(handle.Handle.read)

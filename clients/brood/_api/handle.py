@@ -111,6 +111,10 @@ class Handle(AnyHandle[T_co]):
         """Its title, state, owner and times."""
         return cast(data.WorkerRow, await self._call("worker"))
 
+    async def attempts(self) -> list[data.WorkerRow]:
+        """With `retries`, the rows of its last 100 attempts. Each has output of its own."""
+        return cast(list[data.WorkerRow], await self._call("attempts"))
+
     async def cancel(
         self, *, keep: bool = False, wait: bool | None = None, by: str | None = None
     ) -> data.WorkerRow:

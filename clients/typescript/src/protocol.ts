@@ -876,6 +876,14 @@ export interface Methods {
     };
     result: WorkerRow;
   };
+  /** List a worker's last 100 attempts, by id. */
+  "attempts": {
+    params: {
+      id: number;
+      session?: string | undefined;
+    };
+    result: WorkerRow[];
+  };
   /** Read part of a stream, also after the claim. */
   "read": {
     params: {
@@ -1209,6 +1217,7 @@ export const FILLED_IN: Record<keyof Methods, readonly string[]> = {
   "discard": ["key", "session"],
   "workers": ["session"],
   "worker": ["session"],
+  "attempts": ["session"],
   "read": ["session"],
   "write": ["key", "session"],
   "resize": ["key", "session"],

@@ -243,6 +243,11 @@ class Journal:
             ]
             after = rows[-1][0]
 
+    def last_children(self, owner: int, count: int) -> list[int]:
+        """The ids of its newest named children."""
+        query = "SELECT id FROM children WHERE owner = ? ORDER BY id DESC LIMIT ?"
+        return [row[0] for row in self.rows(query, owner, count)]
+
     def sharing_with(self, owner: int) -> list[int]:
         """The descendants whose files its streams refer to."""
         query = (

@@ -18,6 +18,7 @@ from brood_protocol import params as p
 from brood_protocol.data import Chunk, Err, GatherRow, Ok, Sample, WorkerRow
 
 _ROWS_AT_A_TIME = 256
+_MOST_ATTEMPTS = 100
 _JUST_NOW = 0.002
 
 
@@ -54,6 +55,18 @@ async def describe_worker(call: Call, params: p.Look) -> WorkerRow:
     if not (worker.is_listed or worker.claim) and (refusal := unclaimable(worker)):
         raise refusal
     return results.row(call, worker)
+
+
+@handles("attempts")
+async def attempts(call: Call, params: p.Look) -> list[WorkerRow]:
+    engine = call.engine
+    worker = engine.find_worker(params.id, params.session)
+    if worker.last_attempt is None:
+        return []
+    engine.flush()
+    ids = sorted({*engine.journal.last_children(worker.id, _MOST_ATTEMPTS), worker.last_attempt})
+    stored = filter(None, map(engine.lookup, ids[-_MOST_ATTEMPTS:]))
+    return [results.row(call, attempt) for attempt in stored]
 
 
 @handles("workers")
