@@ -65,7 +65,7 @@ class Probe:
                 if found := await self._scan(worker, stream, searches[stream]):
                     return Match(found[1] if stream == "stdout" else worker.stdout.size, found[0])
             if not behind and store.current(self._worker).id == searched:
-                if self._worker.outcome:
+                if self._worker.output_is_final:
                     return None
                 self.has_looked.set()
                 await self._until_activity()
@@ -114,21 +114,20 @@ class Probe:
     async def silence(self, seconds: float) -> Match | None:
         """Counted from the call, so that silence before a `write` is not taken for its answer."""
         heard, quiet_at = None, 0.0
-        while not self._worker.outcome:
+        while not self._worker.output_is_final:
             await self._keepers.refresh(worker := self._store.current(self._worker))
             now = self._store.loop.time()
-            size = worker.id, worker.has_started, worker.stdout.size + worker.stderr.size
-            if self._worker.outcome:
+            has_started = worker.has_started or worker.holds_streams
+            size = worker.id, has_started, worker.stdout.size + worker.stderr.size
+            if self._worker.output_is_final:
                 break
             if size != heard:
                 heard, quiet_at = size, now + seconds
-            if now >= quiet_at and worker.has_started:
+            if now >= quiet_at and has_started:
                 return Match(worker.stdout.size)
             self.has_looked.set()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(
-                    max(quiet_at - now, 0.001) if worker.has_started else None
-                ):
+                async with asyncio.timeout(max(quiet_at - now, 0.001) if has_started else None):
                     await self._until_activity()
         return None
 

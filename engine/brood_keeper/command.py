@@ -62,6 +62,21 @@ def attach_payload(payload: bytes, redirects: list[Redirect]) -> int:
     return file
 
 
+def attach_script(spec: CommandSpec) -> tuple[int, int]:
+    """A file in memory for bash to read at its start, and its size. No descriptor is inherited."""
+    file = linux.memory_file()
+    path = spec["variables"][b"BASH_ENV"] = b"/proc/%d/fd/%d" % (os.getpid(), file)
+    return file, os.pwrite(file, (spec["payload"] or b"").replace(b"\0", path), 0)
+
+
+def nearest_directory(path: bytes) -> bytes | None:
+    """The nearest parent that can be entered, or None if `path` itself can."""
+    found = path
+    while found != b"/" and not os.access(found + b"/.", os.X_OK):
+        found = os.path.dirname(found.rstrip(b"/")) or b"/"
+    return None if found == path else found
+
+
 def _environment(spec: CommandSpec) -> tuple[Strings, bytes]:
     """What the command inherits, and its PATH. Call it in the command's directory.
 

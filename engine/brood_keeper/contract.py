@@ -19,7 +19,7 @@ VERSION = 2
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Literal, Required, TypedDict
+    from typing import Any, Literal, NotRequired, Required, TypedDict
 
     Stream = Literal["stdout", "stderr"]
     StreamState = tuple[int, bytes, list[tuple[int, int]]]
@@ -62,6 +62,10 @@ if TYPE_CHECKING:
         """On the monotonic clock."""
         announce: bool
         """Report as soon as the command has started."""
+        linger: NotRequired[float | None]
+        shell: NotRequired[bool]
+        """The payload is bash's start-up script. The command gets no descriptor for it, but its
+        path: in BASH_ENV, and in place of each NUL in the script."""
 
     class ReportFields(TypedDict, total=False):
         """A worker's whole state. `brood_engine.keepers.link.Report` describes the fields."""
@@ -74,6 +78,7 @@ if TYPE_CHECKING:
         unstartable: tuple[int, str]
         status: int
         reply: bytes
+        nearest: bytes
         cause: Cause
         failed: float
         lingering: list[tuple[int, str]]
@@ -84,6 +89,9 @@ if TYPE_CHECKING:
         alive: bool
         left: list[tuple[int, str]]
         stuck: bool
+        killed: bool
+        holds_streams: bool
+        queries: list[tuple[int, int, bytes]]
 
     Request = (
         tuple[Literal["start"], Spec]
@@ -93,12 +101,15 @@ if TYPE_CHECKING:
         | tuple[Literal["notify"]]
         # Keep no more than this many bytes of a stream, drop its middle now, and report.
         | tuple[Literal["limit"], Stream, int]
+        # Give the terminal's answer to the query with this serial number.
+        | tuple[Literal["answer"], int, bytes]
         # Exit.
         | tuple[Literal["retire"]]
         # The rest carry a ticket, and get a reply. To `look` it follows a report.
         | tuple[Literal["look"], int]
         # Data, and whether to close. The reply, once all is written, is the size of stdout.
         | tuple[Literal["write"], int, bytes, bool]
+        # Rows and columns. The reply is the size of stdout.
         | tuple[Literal["resize"], int, int, int]
         | tuple[Literal["signal"], int, int]
     )
@@ -125,6 +136,29 @@ UNBORN = ".new"  # its socket until the keeper exists, so whatever was sent ther
 LISTENING = ".sock"
 DRAFT = ".draft"
 ENDED = ".end"
+
+LARGEST_DUMP = 8 << 20
+"""Of the reply of a command in a shell. A keeper sends one byte more if there is more."""
+
+_DEVICE = b"\x1b[?1;2c"  # a VT100 with advanced video
+_MODEL = b"\x1b[>0;0;0c"
+QUERIES = {
+    b"\x1b[c": _DEVICE,
+    b"\x1b[0c": _DEVICE,
+    b"\x1b[>c": _MODEL,
+    b"\x1b[>0c": _MODEL,
+    b"\x1b[5n": b"\x1b[0n",
+    b"\x1b[6n": b"\x1b[{row};{col}R",
+    b"\x1b[?6n": b"\x1b[?{row};{col}R",
+    b"\x1b[18t": b"\x1b[8;{rows};{cols}t",
+    **{b"\x1b[>%bq" % zero: b"\x1bP>|Brood\x1b\\" for zero in (b"", b"0")},
+    **{
+        b"\x1b]%b;?%b" % (which, end): b"\x1b]%b;rgb:%b%b" % (which, colour, end)
+        for which, colour in ((b"10", b"ffff/ffff/ffff"), (b"11", b"0000/0000/0000"))
+        for end in (b"\a", b"\x1b\\")
+    },
+}
+"""What a program may ask its terminal, and the answer, whose numbers the engine fills in."""
 
 # Fixed, since the next engine may run on another Python. Later formats intern strings as they load.
 _MARSHAL_FORMAT = 2

@@ -1,10 +1,12 @@
 """One worker's life in its keeper, from the start of the command to the death of the last process.
 
 The keeper is a subreaper, so `wait4` failing with ECHILD means exactly that the tree is dead. While
-it is not, the command's exit leads to one of three ends:
+it is not, the command's exit leads to one of four ends:
 
 - Something still holds a stream. It is part of the body: waited for after success. After failure
   it is waited for while it writes or computes, up to a bound, and is then stopped as `cut_off`.
+- The same, with `linger`. It is waited for while it writes or computes, up to that bound, whatever
+  the status. Then the body ends, the holder is reported as `left`, and its output is still stored.
 - The streams are closed. What is alive a moment later was meant to stay, and is reported as `left`.
 - The tree was told to stop. The body ends when all is dead, or when SIGKILL has plainly failed.
 """
@@ -16,6 +18,7 @@ import select
 import time
 
 from brood_keeper import command
+from brood_keeper.contract import LARGEST_DUMP
 from brood_keeper.platform import terminal, tree
 from brood_keeper.platform.linux import signal
 from brood_keeper.streams import Streams
@@ -27,7 +30,8 @@ if TYPE_CHECKING:
 
 NEVER = float("inf")
 
-_IDLE = 0.25  # after a failure, how long the holders of a stream may do nothing
+_IDLE = 0.25  # how long the holders of a stream may do nothing, if they are not simply waited for
+_SAMPLE = 0.05
 _LONGEST_FLUSH = 10.0
 _MEANT_TO_STAY = 0.05
 _GIVE_UP = 5.0
@@ -50,6 +54,8 @@ class Job:
         self._grace: float = spec["grace"]
         self._memory: int | None = spec["memory"]
         self._deadline: float = spec["deadline"] or NEVER
+        self._linger = spec.get("linger")
+        self._in_shell = spec.get("shell", False)
         self._leader = 0
         """The command's pid, until it is reaped."""
         self._payload = -1
@@ -57,9 +63,10 @@ class Job:
         self._cpu, self._max_rss = 0.0, 0
         self._exited = self._closed = NEVER
         self._kill_at = self._measure_at = self._report_at = self._recount_at = NEVER
-        self._idle_at = NEVER
+        self._sample_at = self._active = 0.0
         self._activity: object = None
-        """What the processes had done when `_idle_at` was set."""
+        """What the processes had done at `_active`, when they were last seen to do anything."""
+        self._queries_reported = 0
         self._unmeasured = False
         self._report_bytes, self._unreported = spec["report_bytes"], 0
         self._notify = False
@@ -68,12 +75,16 @@ class Job:
     def start(self, spec: Spec) -> None:
         try:
             redirects = self.streams.open(spec)
-            if (payload := spec["command"]["payload"]) is not None:
+            if self._in_shell:
+                self._payload, self._payload_size = command.attach_script(spec["command"])
+            elif (payload := spec["command"]["payload"]) is not None:
                 self._payload = command.attach_payload(payload, redirects)
                 self._payload_size = len(payload)
             self._leader = self.report["pid"] = command.start(spec["command"], redirects)
         except command.CannotStart as error:
             self.report["unstartable"] = error.args
+            if self._in_shell and (nearest := command.nearest_directory(spec["command"]["cwd"])):
+                self.report["nearest"] = nearest
         except OSError as error:
             self.report["unstartable"] = (126, f"cannot open its streams: {error.strerror}")
         self.streams.close_command_input()
@@ -124,15 +135,18 @@ class Job:
         if master < 0 or not terminal.signal_foreground(master, self.report.get("pid", 0), number):
             tree.signal_groups({self._leader} if self._leader else self._groups(), number)
 
-    def resize(self, rows: int, cols: int) -> None:
+    def resize(self, rows: int, cols: int) -> int:
+        """Gives the size of what was written for the old size."""
+        self._wrote(self.streams.drain())
         if self.streams.terminal >= 0:
             terminal.resize(self.streams.terminal, self.report.get("pid", 0), rows, cols)
+        return self.streams.stdout.size
 
     def notify(self) -> None:
         self._notify = True
 
     def lower_limit(self, stream: Stream, limit: int) -> None:
-        if "ended" not in self.report:  # from then on the files are the engine's
+        if not self._is_output_final():  # from then on the files are the engine's
             (self.streams.stdout if stream == "stdout" else self.streams.stderr).lower_limit(limit)
         self._must_report = True
 
@@ -144,6 +158,8 @@ class Job:
         report = self.report
         report["stdout"] = self.streams.stdout.state()
         report["stderr"] = self.streams.stderr.state()
+        if queries := self.streams.queries:
+            report["queries"], self._queries_reported = queries.waiting, queries.count
         if "ended" in report:
             report["left"] = self._name_processes() if self.alive else []
             report["alive"] = self.alive
@@ -163,11 +179,18 @@ class Job:
             self._watch(now)
         if self.alive and self._due(self._kill_at, now):
             tree.signal_groups(self._groups(), signal.SIGKILL)
+            if self._grace and self.report.get("cause") in ("stopped", "timed_out"):
+                self.report["killed"] = True
             if "stuck" not in self.report and now < self._kill_at + _GIVE_UP:
                 self.wake = now + _BRIEF
             elif "stuck" not in self.report:
                 self.report["stuck"] = self._must_report = True
                 self._end_body(now)
+        if self.report.get("holds_streams") and not (self.alive and self.streams.sources):
+            self.streams.finish()
+            self.report["holds_streams"], self._must_report = False, True
+        if self.streams.queries and self.streams.queries.count > self._queries_reported:
+            self._must_report = True
         if not self.alive:
             self._must_report = self._must_report or self.report.get("alive", True)
             self._end_body(now)
@@ -184,8 +207,11 @@ class Job:
         if (self._must_report or self._unreported >= enough) and not self._engine.unsent:
             self._engine.send(("report", self.snapshot()))
         self.wake = min(self.wake, self._recount_at)
-        if "ended" in self.report:  # after the report, which somebody is waiting for
+        if self._is_output_final():  # after the report, which somebody is waiting for
             self._close()
+
+    def _is_output_final(self) -> bool:
+        return "ended" in self.report and not self.report.get("holds_streams")
 
     def _close(self) -> None:
         self.streams.close()
@@ -210,22 +236,28 @@ class Job:
                 self._end_body(now)
         else:
             self.streams.close_command_outputs()
-            if self.report["status"] and self._has_flushed(now):
+            if self._linger is not None:
+                # A holder that has only just been forked may be about to close its copies.
+                if self._has_flushed(now, max(self._linger, _MEANT_TO_STAY)):
+                    self.report["holds_streams"] = True
+                    self._end_body(now)
+            elif self.report["status"] and self._has_flushed(now, _LONGEST_FLUSH):
                 self.report["cut_off"] = self._name_processes()
                 self.stop(self._grace)
 
-    def _has_flushed(self, now: float) -> bool:
-        """Whether the tree of a command that has failed is idle, or has had its time."""
-        if self._due(self._exited + _LONGEST_FLUSH, now):
+    def _has_flushed(self, now: float, longest: float) -> bool:
+        """Whether the tree of a command that has exited is idle, or has had its time."""
+        if self._due(self._exited + longest, now):
             return True
-        if self._idle_at != NEVER and not self._due(self._idle_at, now):
+        if not self._due(self._sample_at, now):
             return False
         members = tree.descendants(os.getpid())
         activity = self.report["spoke"], [(process.pid, process.cpu) for process in members]
-        if activity == self._activity and not any(p.runnable or p.hidden for p in members):
-            return True
-        self._activity, self._idle_at = activity, now + _IDLE
-        return self._due(self._idle_at, now)
+        if activity != self._activity or any(p.runnable or p.hidden for p in members):
+            self._activity, self._active = activity, now
+        self._sample_at = now + max(_SAMPLE, 5 * (time.monotonic() - now))
+        self._due(self._sample_at, now)
+        return now >= self._active + _IDLE
 
     def _due(self, when: float, now: float) -> bool:
         if now < when < self.wake:
@@ -260,10 +292,13 @@ class Job:
         self._exited = time.monotonic()
         self.report["status"] = status
         if self._payload >= 0:
-            size = min(os.fstat(self._payload).st_size - self._payload_size, _LARGEST_REPLY)
+            most = LARGEST_DUMP + 1 if self._in_shell else _LARGEST_REPLY
+            size = min(os.fstat(self._payload).st_size - self._payload_size, most)
             self.report["reply"] = os.pread(self._payload, max(size, 0), self._payload_size)
         if status:
             self._failed()
+        elif self._in_shell:  # its changes count from now, whatever holds its streams
+            self._must_report = True
 
     def _failed(self) -> None:
         """The ending is known before the body is over, and its children need not wait for that."""

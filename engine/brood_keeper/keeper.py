@@ -105,6 +105,10 @@ class Keeper:
             job.notify()
         elif request[0] == "limit":
             job.lower_limit(request[1], request[2])
+        elif request[0] == "answer":
+            job.streams.answer(request[1], request[2])
+        elif request[0] == "resize":
+            self._engine.send(("reply", request[1], job.resize(request[2], request[3])))
         elif request[0] == "write":
             job.streams.write(request[1], request[2], request[3])
             job.notify()  # an answer is likely, and whoever wrote is about to read it
@@ -113,8 +117,6 @@ class Keeper:
                 job.look()
             elif request[0] == "signal":
                 job.send_signal(request[2])
-            elif request[0] == "resize":
-                job.resize(request[2], request[3])
             self._engine.send(("reply", request[1], None))
 
     def _start(self, spec: Spec) -> None:

@@ -54,9 +54,9 @@ class Spool:
             return self.size, self._little, []
         return self.size, self.inline, self.segments
 
-    def pull(self, source: int, is_pipe: bool) -> int:
-        """Take what `source` has; 0 at its end. Raises BlockingIOError if it has nothing yet."""
-        if is_pipe and self.size > BULK // 16 and time.monotonic() >= self._resume:
+    def pull(self, source: int) -> int:
+        """Take what a pipe has; 0 at its end. Raises BlockingIOError if it has nothing yet."""
+        if self.size > BULK // 16 and time.monotonic() >= self._resume:
             try:
                 room = self._make_room(self.size, BULK)
                 start = self.segments[-1][0]

@@ -8,6 +8,7 @@ import select
 import termios
 
 from brood_keeper.contract import OUTPUT
+from brood_keeper.queries import Queries
 from brood_keeper.spool import BULK, Spool
 
 TYPE_CHECKING = False
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 _MOST_WAITING_INPUT = 32 << 20
 _END_OF_INPUT = b"\x04"
+_ENDS_OF_LINE = (b"\n", b"\r", b"\x03", b"\x04", b"\x15")  # with ^C, ^D and ^U
+_LONGEST_LINE = 4000  # the kernel drops what is typed on a line after 4095 bytes
+_IUTF8 = 0o40000  # so that Backspace erases a whole character
+_NO_TICKET = -1
 
 _ready_pipes: list[tuple[int, int]] = []
 
@@ -50,7 +55,10 @@ class Streams:
         self._poller, self._send = poller, send
         self._theirs: list[int] = []
         self._their_input = -1
+        self.queries: Queries | None = None
         self._in_line = False
+        self._line_length = 0
+        """How much the terminal holds of a line that has not been ended."""
         self._writes: list[tuple[int, memoryview, bool, int]] = []
 
     def open(self, spec: Spec) -> list[Redirect]:
@@ -60,6 +68,9 @@ class Streams:
             self._theirs.append(far_end)
             os.set_blocking(self.terminal, False)
             self._listen(self.terminal, self.stdout)
+            self.queries = Queries()
+            modes = termios.tcgetattr(far_end)
+            termios.tcsetattr(far_end, termios.TCSANOW, [modes[0] | _IUTF8, *modes[1:]])
             self.input = os.dup(self.terminal)
             termios.tcsetwinsize(self.terminal, spec["pty"])
             # Opening it by name, as a session leader, makes it the controlling terminal.
@@ -90,7 +101,11 @@ class Streams:
         spool = self.sources[source]
         before = spool.size
         try:
-            moved = spool.pull(source, source != self.terminal)
+            if self.queries:
+                moved = len(data := os.read(source, 65536))
+                spool.append(self.queries.take_from(data, before))
+            else:
+                moved = spool.pull(source)
         except BlockingIOError:
             return 0
         except OSError:  # a terminal that was hung up from inside
@@ -144,19 +159,28 @@ class Streams:
                 data += _END_OF_INPUT * (2 if self._in_line else 1)
                 close = self._in_line = False
             self.drain()
-            self._writes.append((ticket, memoryview(data), close, self.stdout.size))
-            self._poller.register(self.input, select.POLLOUT)
-            self.push()
+            self._queue(ticket, data, close)
+
+    def answer(self, serial: int, data: bytes) -> None:
+        """To a query. A program that reads no input gets no more answers, so none pile up."""
+        is_wanted = self.queries and self.queries.mark_answered(serial)
+        if is_wanted and self.input >= 0 and len(self._writes) < 64:
+            self._queue(_NO_TICKET, data, False)
+
+    def _queue(self, ticket: int, data: bytes, close: bool) -> None:
+        self._writes.append((ticket, memoryview(data), close, self.stdout.size))
+        self._poller.register(self.input, select.POLLOUT)
+        self.push()
 
     def push(self) -> None:
         """Write as much of the waiting input as the command has room for."""
         while self._writes:
             ticket, data, close, size = self._writes[0]
             try:
-                data = data[os.write(self.input, data) :]
+                data = data[self._type(data) if self.queries else os.write(self.input, data) :]
             except BlockingIOError:
                 return
-            except OSError:
+            except (OSError, termios.error):
                 self._close_input("it has closed its input")
                 return
             if data:
@@ -169,8 +193,27 @@ class Streams:
             if close:
                 self._close_input("its input is closed")
 
+    def _type(self, data: memoryview) -> int:
+        """Write some to the terminal, and say how much.
+
+        Before a line gets too long for the kernel, an end-of-file character hands what there is of
+        it to the program. In the middle of a line it does only that.
+        """
+        if not termios.tcgetattr(self.input)[3] & termios.ICANON:
+            self._line_length = 0
+            return os.write(self.input, data)
+        if self._line_length >= _LONGEST_LINE and bytes(data[:1]) not in (b"", *_ENDS_OF_LINE):
+            os.write(self.input, _END_OF_INPUT)
+            self._line_length = 0
+        piece = bytes(data[: max(_LONGEST_LINE - self._line_length, 1)])
+        count = os.write(self.input, piece)
+        ended = max(piece.rfind(end, 0, count) for end in _ENDS_OF_LINE) + 1
+        self._line_length = count - ended if ended else self._line_length + count
+        return count
+
     def _reply(self, ticket: int, value: int | str) -> None:
-        self._send(("reply", ticket, value))
+        if ticket != _NO_TICKET:
+            self._send(("reply", ticket, value))
 
     def _close_input(self, refusal: str) -> None:
         if self._writes:

@@ -156,8 +156,7 @@ class Result(Record, frozen=True):
     """A settled worker's output and ending.
 
     `cut_off` still held its streams long after it had failed, and were stopped, so the output may
-    lack their last lines. For a command in a shell, `cwd` is the shell's directory after it, and
-    `shell_warning` says why its changes were not kept, where that is not obvious.
+    lack their last lines. `killed`, `cwd` and `shell_warning` are as in its row.
     """
 
     id: int
@@ -174,6 +173,7 @@ class Result(Record, frozen=True):
     attempts: int = 0
     cwd: str | None = None
     shell_warning: str | None = None
+    killed: bool = False
 
 
 class Pending(Tagged, frozen=True, tag="pending"):
@@ -265,6 +265,8 @@ class WorkerRow(Record, frozen=True):
 
     `started` is its birth. `elapsed` counts from then, and includes the seconds that it `waited`.
     `attempts` counts those of a worker with `retries`; each is a child, with its `attempt` number.
+    `cwd` is where its `shell` is now, and `shell_warning` says which of its changes were not kept.
+    `killed`: it was told to stop, and was still running when the grace ended.
     """
 
     id: int
@@ -297,6 +299,9 @@ class WorkerRow(Record, frozen=True):
     service: bool = False
     ready: bool = False
     shell: str | None = None
+    cwd: str | None = None
+    shell_warning: str | None = None
+    killed: bool = False
 
 
 class Chunk(Record, frozen=True):

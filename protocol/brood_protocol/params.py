@@ -140,6 +140,12 @@ def _check_name(what: str, name: str | None) -> None:
         )
 
 
+def _check_shell(name: str | None, body: Body) -> None:
+    _check_name("shell", name)
+    if name and not isinstance(body, str | ShellBody):
+        raise ValueError("`shell` needs a command that is a string, which bash then runs")
+
+
 def _check_http(path: str | None) -> None:
     if path is not None and not (path.startswith("/") and path.isprintable()):
         raise ValueError("`http` must be a path on one line, such as /health")
@@ -214,9 +220,12 @@ class Spawn(Start, frozen=True, kw_only=True):
         check_body(self.body)
         check_title(self.title)
         _check_name("pool", self.pool)
-        _check_name("shell", self.shell)
-        if self.shell and not isinstance(self.body, str | ShellBody):
-            raise ValueError("`shell` needs a command that is a string, which bash then runs")
+        _check_shell(self.shell, self.body)
+        if self.shell and self.resources is not None:
+            raise ValueError(
+                "a shell's state belongs to the engine's machine, so `shell` cannot go with "
+                "`resources`; give a command on the cluster its `cwd` and `env` instead"
+            )
         if self.service and isinstance(self.body, FanBody):
             raise ValueError("par and first_of cannot be a `service`; spawn the bodies singly")
         if (self.stdin or self.pty) and isinstance(self.body, FanBody):
@@ -237,9 +246,13 @@ class Run(Spawn, frozen=True, kw_only=True):
 class Detach(Start, frozen=True, kw_only=True):
     body: Command
     title: str
+    shell: Annotated[str, _about("Start from this shell's state, and change nothing.")] | None = (
+        None
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_shell(self.shell, self.body)
         check_body(self.body)
         check_title(self.title)
 
@@ -405,6 +418,8 @@ class PoolSet(Params, frozen=True, kw_only=True):
 
 
 class ShellReset(Start, frozen=True, kw_only=True):
+    """With `login`, or a place of its own, the shell starts again at once."""
+
     shell: str
     login: Annotated[bool, _about("Then read the user's start-up files.")] | None = None
 

@@ -355,9 +355,8 @@ export interface ReapedEvent {
 
 /**
  * A settled worker's output and ending. `cut_off` still held its streams long after it had
- * failed, and were stopped, so the output may lack their last lines. For a command in a
- * shell, `cwd` is the shell's directory after it, and `shell_warning` says why its changes
- * were not kept, where that is not obvious.
+ * failed, and were stopped, so the output may lack their last lines. `killed`, `cwd` and
+ * `shell_warning` are as in its row.
  */
 export interface Result {
   id: number;
@@ -374,6 +373,7 @@ export interface Result {
   attempts?: number | undefined;
   cwd?: string | undefined;
   shell_warning?: string | undefined;
+  killed?: boolean | undefined;
 }
 
 /** Its body runs, or it is collecting its children. */
@@ -505,7 +505,9 @@ export interface WorkerOwner {
 /**
  * The one description of a worker. Its outcome carries no value. `started` is its birth.
  * `elapsed` counts from then, and includes the seconds that it `waited`. `attempts` counts
- * those of a worker with `retries`; each is a child, with its `attempt` number.
+ * those of a worker with `retries`; each is a child, with its `attempt` number. `cwd` is
+ * where its `shell` is now, and `shell_warning` says which of its changes were not kept.
+ * `killed`: it was told to stop, and was still running when the grace ended.
  */
 export interface WorkerRow {
   id: number;
@@ -538,6 +540,9 @@ export interface WorkerRow {
   service?: boolean | undefined;
   ready?: boolean | undefined;
   shell?: string | undefined;
+  cwd?: string | undefined;
+  shell_warning?: string | undefined;
+  killed?: boolean | undefined;
 }
 
 /** `next` is the size that stdout had before the write: read the answer from there. */
@@ -740,6 +745,8 @@ export interface Methods {
       inherit_env?: boolean | undefined;
       umask?: number | undefined;
       caller?: Caller | undefined;
+      /** Start from this shell's state, and change nothing. */
+      shell?: string | undefined;
     };
     result: Detached;
   };

@@ -10,7 +10,7 @@ is in `registry.changes`. Each module imports only from those above it:
     claims                    who has taken or seen a result, and how long it is kept
     transitions               every change of a worker's state; start here
     factory                   making a worker from a body and its options
-    dependencies, fanout, retries, pools, sessions, shutdown
+    dependencies, fanout, retries, pools, shells, sessions, shutdown
     admission                 which waiting worker starts next
     advance                   what follows from a transition: the rule for owners
     births, waits             what callers ask for

@@ -3,7 +3,15 @@
 import msgspec
 from msgspec import structs
 
-from brood_engine.core import admission, dependencies, factory, pools, process_env, transitions
+from brood_engine.core import (
+    admission,
+    dependencies,
+    factory,
+    pools,
+    process_env,
+    shells,
+    transitions,
+)
 from brood_engine.core.commands import check_shape, is_deeper, largest_race, workers_needed
 from brood_engine.core.model import AT_ONCE, Limits, Plan, ProcessEnv, Schedule, Tether
 from brood_engine.core.registry import Bodies, OpenSession, Registry
@@ -55,6 +63,8 @@ def spawn(
         raise PolicyViolated(f"session {session.name} requires titles", "give_title")
     if after:
         dependencies.check_no_cycle(registry, owner, after)
+    if params.shell:
+        shells.check_room(opened, params.shell)
     waits = _check_room(registry, opened, owner, params, after)
     if params.pool:
         pools.ensure(registry, params.pool)
@@ -211,4 +221,6 @@ def _plan(
         memory=params.memory or (parent.plan.memory if parent else None),
         resources=params.resources,
         service=params.service,
+        shell=shells.call_of(params.shell, params) if params.shell else None,
+        linger=params.linger,
     )

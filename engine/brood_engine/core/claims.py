@@ -67,6 +67,16 @@ def set_output(registry: Registry, worker: Worker, stream: StreamName, stored: S
             registry.count_disk(worker, stored.disk - old.own.disk)
 
 
+def set_late_output(
+    registry: Registry, worker: Worker, holder: Worker, stream: StreamName, stored: Stored
+) -> None:
+    """For what is written after the body's end. By then its files may count as `holder`'s."""
+    old = worker.layout(stream)
+    setattr(worker, stream, structs.replace(old, own=stored))
+    registry.count_disk(holder, stored.disk - old.own.disk)
+    registry.changes.workers.update({worker.id: worker, holder.id: holder})
+
+
 def share_files(registry: Registry, owner: Worker, child: Worker) -> None:
     """From now on the child's output is counted as the owner's, and deleted with it."""
     if not child.shared:
@@ -94,6 +104,8 @@ def name_to_owner(registry: Registry, child: Worker) -> None:
 def start_retention(registry: Registry, worker: Worker) -> None:
     """An unclaimed result expires in time, but not while its owner will still join it."""
     if worker.claim or worker.expires is not None or not isinstance(worker.state, Settled):
+        return
+    if worker.holds_streams:  # its files are still being written
         return
     owner, session = registry.owner_of(worker), registry.session_of(worker)
     if session and (owner is None or (worker.discarded and not owner.fan)):

@@ -41,6 +41,8 @@ def new_worker(
     worker.announced = owner is None or owner.announces
     worker.has_pty, worker.is_service = plan.pty is not None, plan.service is not None
     worker.plan, worker.schedule = plan, schedule
+    worker.shell = plan.shell.name if plan.shell else None
+    worker.sizes = ((0, *plan.pty),) if plan.pty else ()
     if schedule.retries:
         worker.kind = "retry"
     elif isinstance(body, ParBody):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from brood_protocol.bodies import Body
 from brood_protocol.data import Err, Ok, Outcome, Policy, Stopped
-from brood_protocol.params import DEFAULT_SESSION, Service
+from brood_protocol.params import DEFAULT_SESSION, Placed, Service
 from brood_protocol.process_limits import ProcessLimits
 
 DEFAULT_POLICY = Policy(cap=64, grace=2.0, retention=86400.0, titles="optional")
@@ -76,6 +76,34 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
 AT_ONCE = Schedule()
 
 
+class ShellState(Struct, frozen=True, omit_defaults=True):
+    """What the commands of a shell have left."""
+
+    env: ProcessEnv
+    """Its directory and umask, and the environment with which it began."""
+    settings: dict[str, bytes] = {}
+    """Lines of bash that restore what has changed since, under keys such as `variable PATH`."""
+
+    @property
+    def directory(self) -> str:
+        return (self.env.cwd or b"/").decode(errors="backslashreplace")
+
+    @property
+    def size(self) -> int:
+        return len(self.env.environ or b"") + sum(map(len, self.settings.values()))
+
+
+class ShellCall(Struct, frozen=True, omit_defaults=True):
+    """How a command uses its shell."""
+
+    name: str
+    own: Placed | None = None
+    """The call's directory and variables, which hold for this command only."""
+    login: bool = False
+    pinned: ShellState | None = None
+    """What its first attempt started from, and so the later ones do."""
+
+
 class Plan(Struct, frozen=True, omit_defaults=True):
     """How to start a worker. The bodies of a par or first_of are in its `Family` instead."""
 
@@ -87,6 +115,8 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     memory: int | None = None
     resources: dict[str, float] | None = None
     service: Service | None = None
+    shell: ShellCall | None = None
+    linger: float | None = None
 
 
 NO_PLAN = Plan()

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct, structs
 
-from brood_engine.core.model import IdempotencyRecord, Limits, Now, Session
+from brood_engine.core.model import IdempotencyRecord, Limits, Now, Session, ShellState
 from brood_engine.core.queue import Queue
 from brood_engine.core.streams import Part, Source, StreamName
 from brood_engine.core.worker import Settled, Waiting, Worker
@@ -41,6 +41,8 @@ class Changes(Struct, eq=False):
     workers: dict[int, Worker] = {}
     sessions: dict[int, Session] = {}
     pools: dict[str, int | None] = {}
+    shells: dict[tuple[int, str], ShellState | None] = {}
+    """By the session's serial and the shell's name."""
     events: list[Event] = []
     keys: dict[tuple[str, str], IdempotencyRecord | None] = {}
     bodies: list[Bodies] = []
@@ -55,7 +57,7 @@ class Changes(Struct, eq=False):
     """The reports of sessions that closed with no caller to tell."""
 
     def __bool__(self) -> bool:
-        return bool(self.workers or self.sessions or self.keys or self.pools)
+        return bool(self.workers or self.sessions or self.keys or self.pools or self.shells)
 
 
 class Family:
@@ -79,6 +81,9 @@ class OpenSession:
         self.counted: set[int] = set()
         """The workers that count against its cap."""
         self.queued: set[int] = set()
+        self.shells: dict[str, ShellState] = {}
+        self.shell_writers: dict[str, Worker] = {}
+        """For each shell, the command that may still change it."""
         self.disk = 0
         self.closers: list[Closer] = []
         self.unreported: list[Worker] | None = None
@@ -192,6 +197,8 @@ class Registry:
             closed = Session(worker.session, worker.session_serial, 0.0, 0, closed=self.now.steady)
             self.by_serial[closed.serial] = OpenSession(closed)
         self.add(worker)
+        if worker.shell and worker.may_change_shell and worker.outcome is None:
+            self.by_serial[worker.session_serial].shell_writers[worker.shell] = worker
 
     def add_bodies(self, more: Bodies) -> None:
         family = self.families[more.owner]

@@ -35,6 +35,7 @@ def attempt_settled(registry: Registry, worker: Worker, attempt: Worker, outcome
     if worker.stop and is_failure(outcome) and not transitions.is_mere_stop(attempt, worker):
         claims.blame(registry, worker, attempt)  # the worker's own outcome will be its stop
     worker.pid, worker.host, worker.cut_off = attempt.pid, attempt.host, attempt.cut_off
+    worker.killed, worker.sizes = attempt.killed, attempt.sizes
     transitions.hand_over_processes(registry, attempt, worker)
     claims.append(registry, worker, "value", attempt.source("value"))
     claims.join(registry, worker, attempt)

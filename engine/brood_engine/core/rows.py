@@ -72,6 +72,9 @@ def worker_row(worker: Worker, now: Now, attempt: Worker | None = None) -> data.
         (worker.index or 0) + 1 if worker.is_attempt else 0,
         worker.is_service,
         worker.ready,
+        worker.shell,
+        shell_warning=worker.shell_warning,
+        killed=worker.killed,
     )
 
 

@@ -5,7 +5,7 @@ import itertools
 import msgspec
 from msgspec import structs
 
-from brood_engine.core import process_env, rows, transitions
+from brood_engine.core import process_env, rows, shells, transitions
 from brood_engine.core.model import CLOSED, ProcessEnv, Session, Tether
 from brood_engine.core.registry import OpenSession, Registry
 from brood_engine.core.worker import Worker
@@ -131,6 +131,8 @@ def _report(registry: Registry, opened: OpenSession) -> None:
         registry.record(structs.replace(record, answer=msgspec.json.encode(report)))
     session.closed, session.env, session.tether = registry.now.steady, None, None
     session.closers, session.cancelled, opened.report = [], [], []
+    for name in list(opened.shells):
+        shells.put(registry, opened, name, None)
     del registry.sessions[session.name]
     _changed(registry, session)
     registry.changes.events.append(ClosedEvent(*registry.stamp(), session.name, unobserved))

@@ -61,6 +61,7 @@ from brood_protocol.data import (
 from brood_protocol.events import BornEvent, ReadyEvent
 
 OK = Ok()
+_MOST_SIZES = 32
 _RUNNING, _JOINING = Running(), Joining()
 
 
@@ -211,12 +212,18 @@ def halt(registry: Registry, worker: Worker, ending: Outcome, stop: Stop | None 
 
 
 def end_processes(
-    registry: Registry, worker: Worker, left: list[Process] | None = None, stuck: bool = False
+    registry: Registry,
+    worker: Worker,
+    left: list[Process] | None = None,
+    stuck: bool = False,
+    holds_streams: bool = False,
 ) -> None:
     """The body's processes are gone, but for those in `left`."""
     old = worker.processes
-    if old and (left is None or (old.left, old.stuck) != (left, stuck)):
-        new = None if left is None else structs.replace(old, left=left, stuck=stuck)
+    new = None
+    if old and left is not None:
+        new = structs.replace(old, left=left, stuck=stuck, holds_streams=holds_streams)
+    if new != old:
         _set_processes(registry, worker, new)
         registry.to_advance.append(worker)
         if worker.outcome:
@@ -353,7 +360,9 @@ def abandon(registry: Registry, worker: Worker) -> None:
         cancel(registry, worker)
 
 
-def resize(registry: Registry, worker: Worker, rows: int, cols: int) -> None:
+def resize(registry: Registry, worker: Worker, offset: int, rows: int, cols: int) -> None:
+    """`offset` is the size that stdout had, so that a replay can resize at the same point."""
     if worker.plan.pty:
         worker.plan = structs.replace(worker.plan, pty=(rows, cols))
+        worker.sizes = (*worker.sizes[1 - _MOST_SIZES :], (offset, rows, cols))
         registry.changed(worker)

@@ -66,6 +66,8 @@ class Processes(Struct, omit_defaults=True):
     """None while the body runs; then the processes that outlive it."""
     stuck: bool = False
     """SIGKILL has failed, so nothing waits for what is left."""
+    holds_streams: bool = False
+    """With `linger`: what is left can still write to the worker's streams."""
 
 
 class Fan(Struct, omit_defaults=True):
@@ -112,6 +114,7 @@ class Worker(Struct, eq=False, gc=False):
     watched: bool = False
     has_pty: bool = False
     is_service: bool = False
+    shell: str | None = None
     schedule: Schedule = AT_ONCE
 
     # Until it settles.
@@ -121,6 +124,7 @@ class Worker(Struct, eq=False, gc=False):
     lender: int | None = None
     """The ancestor in whose place it runs; see `admission`."""
     ready: bool = False
+    may_change_shell: bool = False
     abandoned: bool = False
     """Nobody will read its result, so its children's failures are left for the session's report."""
 
@@ -130,6 +134,10 @@ class Worker(Struct, eq=False, gc=False):
     host: str | None = None
     cut_off: list[Process] | None = None
     """What still held its streams after it had failed, and was stopped."""
+    killed: bool = False
+    shell_warning: str | None = None
+    sizes: tuple[tuple[int, int, int], ...] = ()
+    """Of its terminal: an offset in stdout, and the rows and columns that hold from there."""
     fan: Fan | None = None
     attempts: int = 0
     last_attempt: int | None = None
@@ -175,6 +183,14 @@ class Worker(Struct, eq=False, gc=False):
     @property
     def has_body_processes(self) -> bool:
         return self.processes is not None and self.processes.left is None
+
+    @property
+    def holds_streams(self) -> bool:
+        return self.processes is not None and self.processes.holds_streams
+
+    @property
+    def output_is_final(self) -> bool:
+        return isinstance(self.state, Settled) and not self.holds_streams
 
     @property
     def left(self) -> list[Process] | None:

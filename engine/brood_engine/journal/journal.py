@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from brood_engine.core import dependencies
-from brood_engine.core.model import IdempotencyRecord, Limits, Session, is_failure
+from brood_engine.core.model import IdempotencyRecord, Limits, Session, ShellState, is_failure
 from brood_engine.core.registry import Bodies, Changes, Pool, Registry
 from brood_engine.core.streams import EMPTY, Layout, Part, Source, StreamName
 from brood_engine.core.worker import Worker
@@ -34,6 +34,7 @@ _PAGE = 1000
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_key = msgspec.json.Decoder(IdempotencyRecord).decode
 _decode_session = msgspec.json.Decoder(Session).decode
+_decode_shell = msgspec.json.Decoder(ShellState).decode
 decode_child = msgspec.json.Decoder(Child).decode
 
 
@@ -133,6 +134,11 @@ class Journal:
                     run("REPLACE INTO keys VALUES (?, ?, ?, ?)", values)
                 else:
                     run("DELETE FROM keys WHERE scope = ? AND key = ?", (scope, key))
+            for shell, state in changes.shells.items():
+                if state:
+                    run("REPLACE INTO shells VALUES (?, ?, ?)", (*shell, encode(state)))
+                else:
+                    run("DELETE FROM shells WHERE session = ? AND name = ?", shell)
             self._write_families(changes)
             if changes.sessions or changes.pools or self.unsaved_meta:
                 self._write_sessions(changes, registry)
@@ -315,6 +321,8 @@ class Journal:
             registry.pools[name] = Pool(jobs)
         for (record,) in self.rows("SELECT record FROM sessions WHERE closed IS NULL"):
             registry.add_session(_decode_session(record))
+        for serial, name, record in self.rows("SELECT session, name, record FROM shells"):
+            registry.by_serial[serial].shells[name] = _decode_shell(record)
 
     def _restore_workers(self, registry: Registry) -> None:
         self._held, self._unindexed = set(), {}

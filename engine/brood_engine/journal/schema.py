@@ -10,6 +10,7 @@ TABLES = {
     # `expired` is the last seq that was deleted.
     "sessions": "(name TEXT PRIMARY KEY, closed REAL, expired INTEGER NOT NULL DEFAULT 0, record)",
     "pools": "(name TEXT PRIMARY KEY, jobs INTEGER NOT NULL) WITHOUT ROWID",
+    "shells": "(session INTEGER, name TEXT, record, PRIMARY KEY (session, name))",
     # The workers that are in memory, unless they are in `past` too.
     "held": "(id INTEGER PRIMARY KEY, record)",
     "past": "(id INTEGER PRIMARY KEY, record)",

@@ -13,11 +13,14 @@ from msgspec import Struct
 from brood_common.home import AUTOSTARTED, KEEPER, SCOPE, scope_variables
 from brood_engine import inherited
 from brood_engine.core.model import ProcessEnv
+from brood_engine.core.shells import ShellStart
 from brood_engine.settings import is_setting
+from brood_engine.shell import script as shell_script
 from brood_keeper.command import DEFAULT_PATH
 from brood_keeper.contract import CommandSpec, Spec
 from brood_keeper.platform.linux import given_environment
 from brood_protocol.bodies import Body, PythonBody, ShellBody, to_bytes
+from brood_protocol.errors import Conflict
 
 _BIN = "bin"
 _INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH")
@@ -57,6 +60,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     """The keeper reports each time that it has stored this many more bytes."""
     announce: bool = False
     """Report as soon as the command has started."""
+    shell: ShellStart | None = None
+    linger: float | None = None
 
 
 def engine_env(home: str) -> ProcessEnv:
@@ -80,7 +85,7 @@ def worker_spec(home: str, keeper: str, launch: Launch) -> Spec:
     variables = {k.encode(): v.encode(_FILE_ENCODING, "surrogateescape") for k, v in ours.items()}
     return Spec(
         worker=launch.worker,
-        command=command_spec(home, launch.body, launch.env, variables),
+        command=command_spec(home, launch.body, launch.env, variables, launch.shell),
         stream_limit=launch.stream_limit,
         report_bytes=launch.report_bytes,
         merge=launch.merge,
@@ -90,14 +95,24 @@ def worker_spec(home: str, keeper: str, launch: Launch) -> Spec:
         grace=launch.grace,
         deadline=launch.deadline,
         announce=launch.announce,
+        shell=launch.shell is not None,
+        linger=launch.linger,
     )
 
 
 def command_spec(
-    home: str, body: Body, env: ProcessEnv, variables: dict[bytes, bytes] | None = None
+    home: str,
+    body: Body,
+    env: ProcessEnv,
+    variables: dict[bytes, bytes] | None = None,
+    shell: ShellStart | None = None,
 ) -> CommandSpec:
-    """Touches none of the caller's paths, since any of them may be on a mount that hangs."""
+    """Touches none of the caller's paths, since any of them may be on a mount that hangs.
+
+    A worker has `variables`; a detached command has none.
+    """
     program = payload = None
+    environ = without_secrets(env.environ or b"")
     if isinstance(body, list):
         argv = [to_bytes(argument) for argument in body]
     elif isinstance(body, PythonBody):
@@ -106,16 +121,22 @@ def command_spec(
     else:
         assert isinstance(body, str | ShellBody)
         script = to_bytes(body if isinstance(body, str) else body.command)
-        if len(script) >= _LONGEST_ARGUMENT:
-            payload, script = script, _RUN_LONG_SCRIPT
-        program = find_shell()
-        argv = [os.path.basename(program), b"-c", b"--", script]
+        is_long, program = len(script) >= _LONGEST_ARGUMENT, find_shell()
+        if shell:
+            environ, withheld = shell_script.split_environ(environ)
+            argv, payload = shell_script.build(shell, withheld, script, is_long, bool(variables))
+            variables = variables or {b"BASH_ENV": b"/proc/self/fd/3"}
+        elif is_long:
+            argv, payload = [b"-c", b"--", _RUN_LONG_SCRIPT], script
+        else:
+            argv = [b"-c", b"--", script]
+        argv.insert(0, os.path.basename(program))
     return CommandSpec(
         program=program,
         argv=argv,
         payload=payload,
         cwd=env.cwd or b"/",
-        environ=without_secrets(env.environ or b""),
+        environ=environ,
         variables=variables or {},
         bin=os.fsencode(f"{home}/{_BIN}"),
         umask=0o022 if env.umask is None else env.umask,
@@ -135,6 +156,14 @@ def find_shell() -> bytes:
     """The shell that runs a command given as a string: bash, or else /bin/sh."""
     bash = shutil.which("bash") or shutil.which("bash", path=os.fsdecode(DEFAULT_PATH))
     return os.fsencode(os.path.abspath(bash or "/bin/sh"))
+
+
+def check_bash() -> None:
+    if os.path.basename(find_shell()) != b"bash":
+        raise Conflict(
+            "a shell needs bash, and the engine found none on its PATH; install bash and restart "
+            "the engine, or leave out `shell` to run each command afresh in /bin/sh"
+        )
 
 
 def _payload(body: PythonBody) -> bytes:

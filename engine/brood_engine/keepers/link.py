@@ -34,7 +34,9 @@ class Report(msgspec.Struct, frozen=True):
     status: int | None = None
     """Of the command, once it has exited; negative for a signal."""
     reply: bytes = b""
-    """From a Python body."""
+    """From a Python body, or the dumps of a command in a shell."""
+    nearest: bytes | None = None
+    """If a command in a shell could not enter its directory, the nearest parent that it can."""
     cause: Literal["stopped", "timed_out", "out_of_memory"] | None = None
     failed: float | None = None
     """When `cause`, or a status other than 0, came about."""
@@ -42,13 +44,19 @@ class Report(msgspec.Struct, frozen=True):
     cut_off: tuple[tuple[int, str], ...] = ()
     """The processes that still held a stream after the command failed, and were stopped."""
     ended: float | None = None
-    """When the body was over. The output is then whole."""
+    """When the body was over. The output is then whole, unless it `holds_streams`."""
     usage: tuple[float, int] | None = None
     earlier_cpu: float | None = None
     """The CPU seconds of the keeper's earlier workers. Version 1 does not tell."""
     alive: bool = True
     left: tuple[tuple[int, str], ...] = ()
     stuck: bool = False
+    killed: bool = False
+    """The grace ended, and SIGKILL was sent."""
+    holds_streams: bool = False
+    """With `linger`: the body has ended, but what is left can add to the output."""
+    queries: tuple[tuple[int, int, bytes], ...] = ()
+    """What it has asked its terminal: each a serial number, an offset in stdout, and the text."""
     queued: bool = False
     host: str | None = None
 

@@ -5,17 +5,19 @@ import signal
 from collections.abc import Callable
 
 import msgspec
+from msgspec import structs
 
 from brood_common.text import format_size
-from brood_engine.core import claims, transitions
+from brood_engine.core import claims, shells, streams, transitions
 from brood_engine.core.model import round_seconds
 from brood_engine.core.registry import Registry
 from brood_engine.core.transitions import OK, failure
 from brood_engine.core.worker import Worker
 from brood_engine.keepers.link import Report
+from brood_engine.shell import dump
 from brood_engine.store import Store
 from brood_protocol.bodies import PythonBody
-from brood_protocol.data import Err, Exited, Ok, Outcome, Process, Usage
+from brood_protocol.data import STREAMS, Err, Exited, Ok, Outcome, Process, Usage
 
 Step = tuple[float, Callable[[], None]]
 """A transition, and the instant on the keeper's clock at which it happened."""
@@ -47,6 +49,8 @@ def take_in(store: Store, worker: Worker, report: Report) -> list[Step]:
     """Note its output and its pid now, and give the transitions that remain to be made."""
     if not worker.has_body_processes:
         with store as registry:
+            if worker.holds_streams:
+                take_late_output(store, worker, report.stdout, report.stderr)
             _note_left(registry, worker, report)
         return []
     claims.set_output(store.registry, worker, "stdout", report.stdout)
@@ -59,12 +63,30 @@ def take_in(store: Store, worker: Worker, report: Report) -> list[Step]:
             transitions.place_on_node(registry, worker, report.host)
     worker.pid = report.pid
     store.note_activity(worker)
+    if worker.shell and report.status is not None and report.status >= 0 and not report.cause:
+        with store as registry:
+            if state := shells.finish(registry, worker, bool(report.status) or worker.is_service):
+                shells.change(registry, worker, *dump.apply(state, report.reply))
     steps: list[Step] = []
     if report.failed is not None and not worker.body_is_over:
         steps.append((report.failed, functools.partial(_note_failure, store, worker, report)))
     if report.ended is not None:
         steps.append((report.ended, functools.partial(_note_end, store, worker, report)))
     return steps
+
+
+def take_late_output(store: Store, worker: Worker, *both: streams.Stored) -> None:
+    """From what a body with `linger` has left. A retried worker has its last attempt's."""
+    assert worker.processes
+    registry, holder = store.registry, store.holder(worker) or worker
+    writer = store.lookup(worker.processes.started_as) or worker
+    for stream, stored in zip(STREAMS, both, strict=True):
+        if stored != writer.layout(stream).own:
+            claims.set_late_output(registry, writer, holder, stream, stored)
+            if writer is not worker:  # joined afresh, in place of what was joined before
+                setattr(worker, stream, streams.EMPTY)
+                claims.append(registry, worker, stream, writer.source(stream))
+    store.note_activity(worker)
 
 
 def _note_failure(store: Store, worker: Worker, report: Report) -> None:
@@ -81,25 +103,42 @@ def _note_failure(store: Store, worker: Worker, report: Report) -> None:
 def _note_end(store: Store, worker: Worker, report: Report) -> None:
     worker.usage = report.usage and Usage(round_seconds(report.usage[0]), report.usage[1])
     worker.cut_off = [Process(*process) for process in report.cut_off] or None
+    worker.killed = report.killed
     _end_body(store, worker, report)
     _note_left(store.registry, worker, report)
 
 
 def _note_left(registry: Registry, worker: Worker, report: Report) -> None:
     left = [Process(*process) for process in report.left] if report.alive else None
-    transitions.end_processes(registry, worker, left, report.stuck and report.alive)
+    is_stuck = report.stuck and report.alive
+    transitions.end_processes(registry, worker, left, is_stuck, report.holds_streams)
 
 
 def _end_body(store: Store, worker: Worker, report: Report) -> None:
     if worker.body_is_over:
         return
     if report.unstartable:
-        ending: Outcome = failure(worker, "spawn", *report.unstartable)
+        status, message = report.unstartable
+        if report.nearest and _move_shell(store.registry, worker, report.nearest):
+            message += "; the command was not run, and the shell has moved to "
+            message += report.nearest.decode(errors="backslashreplace")
+        ending: Outcome = failure(worker, "spawn", status, message)
     else:
         ending = _ending(store, worker, report)
         if worker.is_service and worker.stop is None:
             ending = _service_ended(store, worker, ending)
     transitions.end_body(store.registry, worker, ending)
+
+
+def _move_shell(registry: Registry, worker: Worker, cwd: bytes) -> bool:
+    """Not if the directory that is gone was the call's own."""
+    call = worker.plan.shell
+    if not call or (call.own and call.own.cwd is not None):
+        return False
+    if state := shells.finish(registry, worker, may_be_retried=False):
+        moved = structs.replace(state, env=structs.replace(state.env, cwd=cwd))
+        shells.change(registry, worker, moved, None)
+    return state is not None
 
 
 def _ending(store: Store, worker: Worker, report: Report) -> Outcome:

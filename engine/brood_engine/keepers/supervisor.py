@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from brood_common.text import printable
-from brood_engine.core import advance, claims, process_env, transitions
+from brood_engine.core import advance, claims, process_env, shells, transitions
 from brood_engine.core.model import ProcessEnv
 from brood_engine.core.registry import Changes
 from brood_engine.core.worker import Worker
@@ -49,15 +49,18 @@ class Supervisor:
 
         `thorough`: its lingering processes too.
         """
-        link = self.link_of(worker) if worker.has_body_processes else None
+        link = self._writing_link(worker)
         if link and (thorough or not (link.armed or time.monotonic() < link.heard + slack)):
             await link.ask("look")
         return link.report if link and link.report and link.report.worker == worker.id else None
 
     def arm(self, worker: Worker) -> None:
         """Have its next output announced in `store.activity`."""
-        if worker.has_body_processes and (link := self.link_of(worker)):
+        if link := self._writing_link(worker):
             link.arm()
+
+    def _writing_link(self, worker: Worker) -> Link | None:
+        return self.link_of(worker) if worker.has_body_processes or worker.holds_streams else None
 
     async def recover(self, rebooted: bool) -> None:
         for link in await self.launcher.recover(rebooted):
@@ -97,6 +100,11 @@ class Supervisor:
                 found = segments.salvage(worker.id, stream, worker.layout(stream).own)
                 claims.set_output(registry, worker, stream, found)
             transitions.end_body(registry, worker, Panic(f"worker {worker.id}: {reason}"))
+        elif worker.processes and worker.holds_streams:
+            number = worker.processes.started_as
+            own = (self._store.lookup(number) or worker).layout
+            late = [segments.salvage(number, stream, own(stream).own) for stream in STREAMS]
+            reports.take_late_output(self._store, worker, *late)
         transitions.end_processes(registry, worker)
 
     def _pause(self, reason: str) -> None:
@@ -143,11 +151,16 @@ class Supervisor:
                 break
             if above.deadline is not None and (deadline is None or above.deadline < deadline):
                 deadline = above.deadline
+        env, shell = process_env.whole(registry, session, worker, self._env), None
+        if plan.shell:
+            env, shell = shells.start(registry, worker, env)
         return Launch(
             worker=worker.id,
             session=worker.session,
             body=plan.body,
-            env=process_env.whole(registry, session, worker, self._env),
+            env=env,
+            shell=shell,
+            linger=plan.linger,
             merge=plan.merge,
             stdin=plan.stdin,
             pty=plan.pty,

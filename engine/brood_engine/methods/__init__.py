@@ -6,10 +6,22 @@ from brood_engine.methods import (
     input,
     inspect,
     sessions,
+    shells,
     spawn,
     stats,
     wait,
     wait_for,
 )
 
-__all__ = ["admin", "events", "input", "inspect", "sessions", "spawn", "stats", "wait", "wait_for"]
+__all__ = [
+    "admin",
+    "events",
+    "input",
+    "inspect",
+    "sessions",
+    "shells",
+    "spawn",
+    "stats",
+    "wait",
+    "wait_for",
+]

@@ -41,9 +41,11 @@ async def resize(call: Call, params: p.Resize) -> object:
         raise Conflict(f"worker {worker.id} has no terminal", "give_pty")
 
     async def send() -> None:
-        await _ask(call, worker, "resize", params.rows, params.cols)
+        offset = await _ask(call, worker, "resize", params.rows, params.cols)
+        current = call.engine.current(worker)
+        offset = current.stdout.size if offset is None else offset  # an older keeper does not say
         with call.engine as registry:
-            transitions.resize(registry, call.engine.current(worker), params.rows, params.cols)
+            transitions.resize(registry, current, offset, params.rows, params.cols)
 
     return await call.once(worker.key_scope, send)
 

@@ -140,7 +140,7 @@ async def read(call: Call, params: p.Read) -> Chunk:
 
     async def look() -> Chunk:
         source = engine.current(worker).source(stream)
-        size, final = source.layout.size, worker.outcome is not None
+        size, final = source.layout.size, worker.output_is_final
         wanted = min(size, -offset) if offset < 0 else max(size - offset, 0)
         limit = call.allow(params.limit, wanted)
         chunk = await views.chunk(engine.outputs, source, final, offset, limit, params.encoding)

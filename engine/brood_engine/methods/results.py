@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import structs
 
-from brood_engine.core import rows
+from brood_engine.core import rows, shells
 from brood_engine.core.model import is_failure
 from brood_engine.core.streams import Source
 from brood_engine.core.worker import Settled, Worker
@@ -34,12 +34,18 @@ class View(Protocol):
 def row(call: Call, worker: Worker) -> data.WorkerRow:
     engine = call.engine
     attempt = engine.registry.workers.get(worker.last_attempt or 0)
-    return rows.worker_row(worker, engine.clock.now(), attempt if worker.has_started else None)
+    made = rows.worker_row(worker, engine.clock.now(), attempt if worker.has_started else None)
+    return structs.replace(made, cwd=_shell_directory(call, worker)) if worker.shell else made
+
+
+def _shell_directory(call: Call, worker: Worker) -> str | None:
+    state = shells.state_of(call.engine.registry, worker)
+    return state.directory if state else None
 
 
 async def _streams(call: Call, worker: Worker, view: View) -> tuple[Output, Output]:
     limit = call.allow(view.limit, worker.stdout.size, worker.stderr.size)
-    outputs, final = call.engine.outputs, worker.outcome is not None
+    outputs, final = call.engine.outputs, worker.output_is_final
     return (
         await views.output(outputs, worker.source("stdout"), final, limit, view.encoding),
         await views.output(outputs, worker.source("stderr"), final, limit, view.encoding),
@@ -129,6 +135,9 @@ async def _result(call: Call, worker: Worker, view: View, losers: list[Worker]) 
         children or None,
         worker.cut_off,
         worker.attempts,
+        _shell_directory(call, worker),
+        worker.shell_warning,
+        worker.killed,
     )
 
 

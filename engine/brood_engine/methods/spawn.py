@@ -5,12 +5,12 @@ import contextlib
 from msgspec import structs
 
 from brood_engine import readiness
-from brood_engine.core import births, process_env, rows, sessions
+from brood_engine.core import births, process_env, rows, sessions, shells
 from brood_engine.core.model import key_scope
 from brood_engine.core.registry import OpenSession
 from brood_engine.core.worker import Waiting, Worker
 from brood_engine.keepers import forks
-from brood_engine.keepers.launch import command_spec
+from brood_engine.keepers.launch import check_bash, command_spec
 from brood_engine.methods import results
 from brood_engine.methods.wait import collect
 from brood_engine.rpc.call import Call
@@ -44,6 +44,9 @@ async def spawn(call: Call, params: p.Spawn) -> WorkerRow:
         observed=bool(params.discard),
         discarded=bool(params.discard),
         ready=False,
+        killed=False,
+        cwd=None,
+        shell_warning=None,
         **dict.fromkeys(("left", "settled", "retention_left", "usage", "progress", "terminal")),
     )
 
@@ -76,7 +79,7 @@ async def open_gather(call: Call, params: p.GatherOpen) -> object:
     owner = _owner(call, params)
     if earlier := _recall(call, params, owner):
         return rows.gather_row(earlier[0])
-    tether, session = tether_to(params.tether), _session(call, params, owner)
+    tether, session = tether_to(params.tether), session_for(call, params, owner)
     with call.engine as registry:
         gather = births.open_gather(registry, session, owner, params, tether)
     call.record(gather)
@@ -87,12 +90,15 @@ async def open_gather(call: Call, params: p.GatherOpen) -> object:
 async def detach(call: Call, params: p.Detach) -> object:
     engine = call.engine
     births.check_title(params.title, engine.limits)
-    session = _session(call, params, None).session
+    opened = session_for(call, params, None)
+    session, restored = opened.session, None
     given = process_env.of_birth(engine.registry, session, None, params, engine.env)
     env = process_env.over(given, process_env.over(session.env, engine.env))
+    if params.shell and (state := opened.shells.get(params.shell)):
+        env, restored = shells.place(state, shells.call_of(params.shell, params), env)
 
     async def start() -> Detached:
-        command = command_spec(engine.home, params.body, env)
+        command = command_spec(engine.home, params.body, env, shell=restored)
         return Detached(await forks.detach(call.service.detacher, command), params.title)
 
     return await call.once(session.key_scope, start)
@@ -108,9 +114,11 @@ async def _create(call: Call, params: p.Spawn) -> tuple[Worker, bool]:
     births.check_spawn(params, owner, engine.limits)
     if earlier := _recall(call, params, owner):
         return earlier
+    if params.shell:
+        check_bash()
     engine.keepers.launcher.check(params.resources)
     after = [_dependency(call, number) for number in params.after or ()]
-    tether, session = tether_to(params.tether), _session(call, params, owner)
+    tether, session = tether_to(params.tether), session_for(call, params, owner)
     engine.check_disk()
     with engine as registry:
         worker = births.spawn(registry, session, owner, params, engine.env, after, tether)
@@ -150,7 +158,7 @@ def _recall(call: Call, params: p.Keyed, owner: Worker | None) -> tuple[Worker, 
     return (engine.find(earlier.ids[0]), earlier.taken) if earlier else None
 
 
-def _session(call: Call, params: p.Keyed, owner: Worker | None) -> OpenSession:
+def session_for(call: Call, params: p.Keyed, owner: Worker | None) -> OpenSession:
     registry = call.engine.registry
     name = owner.session if owner else params.session or p.DEFAULT_SESSION
     if opened := registry.session_of(owner) if owner else registry.sessions.get(name):

@@ -76,7 +76,7 @@ class RemoteWorker:
             self._handle_while_queued(self._launch, message)
         elif self._task and not self._task.done():
             self._held.append(message)
-        elif verb not in ("stop", "notify"):
+        elif verb not in ("stop", "notify", "answer"):
             self._send(("reply", message[1], _NOT_STARTED))
 
     def check(self, nodes: Nodes) -> None:
@@ -236,7 +236,7 @@ class RemoteWorker:
 
     def _pass_on(self, report: Report, lag: float) -> None:
         assert self._relay
-        ended = report.ended is not None
+        ended = report.ended is not None and not report.holds_streams
         if self._ending:
             stdout, stderr = self._ending.stdout, self._ending.stderr
         else:

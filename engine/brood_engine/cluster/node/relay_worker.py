@@ -57,7 +57,7 @@ class RelayWorker:
         if verb == "resume":
             self._offsets = message[1]
             self._ask(message, self.link.ask("look"))
-        elif verb in ("stop", "notify"):
+        elif verb in ("stop", "notify", "answer"):
             self.link.send(message)
         elif verb in ("listeners", "answers_http"):
             self._ask(message, asyncio.ensure_future(getattr(self.link, verb)(*message[2:])))
@@ -108,7 +108,7 @@ class RelayWorker:
         report = link.report or Report(worker)
         after = (self._sending[1] if self._sending else []) + self._looks
         if link.lost:
-            if report.ended is None:
+            if report.ended is None or report.holds_streams:
                 stdout = self._segments.salvage(worker, "stdout", report.stdout)
                 stderr = self._segments.salvage(worker, "stderr", report.stderr)
                 report = structs.replace(report, stdout=stdout, stderr=stderr)
