@@ -26,6 +26,7 @@ import against_baseline
 import against_floors as floors
 import against_peers as peers
 import large
+import queues
 from chart import svg
 from contenders import PEERS
 from history import history
@@ -41,6 +42,7 @@ GROUPS = {
     "floors": (floors.subprocess_run, floors.python_bodies, floors.keystroke, floors.clean),
     "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
              large.lines, large.flood, large.cold_start),
+    "queues": (queues.queueing, queues.long_queue, queues.pool_drain, queues.history_page),
     "baseline": against_baseline.MEASUREMENTS,
 }
 # fmt: on

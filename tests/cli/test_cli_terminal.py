@@ -105,6 +105,7 @@ def test_attach_carries_keys_and_size_across_a_restart_and_leaves_it_running(eng
     terminal.press("C-]")
     terminal.until("^left 0")
     assert engine.call("is_done", id=worker) is False
+    assert engine.call("worker", id=worker)["terminal"] == {"rows": 24, "cols": 80}
 
     terminal.type(f"clear; brood attach {worker}; echo back $?")
     terminal.until("^Password: got")

@@ -104,6 +104,15 @@ class Brood(Contender):
     async def spawn(self, argv, **params):
         return (await self.call("spawn", body=argv, **params))["id"]
 
+    async def hold_queue(self):
+        await self.call("pool.set", pool="held", jobs=0)
+
+    async def enqueue(self, argv):
+        await self.spawn(argv, pool="held")
+
+    async def queued(self):
+        return (await self.call("engine.info"))["queued"]
+
     async def wait(self, job):
         await self.call("await", id=job, limit=0)
         return 0  # any other ending is an error of the call

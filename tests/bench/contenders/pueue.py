@@ -41,10 +41,20 @@ class Pueue(Contender):
             raise Refused(body)
         return body
 
-    async def spawn(self, argv):
+    async def spawn(self, argv, at_once=True):
         place = {"path": str(self.folder), "envs": ENV, "group": "default"}
-        at_once = {"start_immediately": True, "stashed": False, "dependencies": []}
-        return (await self._call("Add", command=shlex.join(argv), **place, **at_once))["task_id"]
+        when = {"start_immediately": at_once, "stashed": False, "dependencies": []}
+        return (await self._call("Add", command=shlex.join(argv), **place, **when))["task_id"]
+
+    async def hold_queue(self):
+        await self._call("Pause", tasks="All", wait=False)
+
+    async def enqueue(self, argv):
+        await self.spawn(argv, at_once=False)
+
+    async def queued(self):
+        tasks = cbor2.loads(await self._exchange(cbor2.dumps("Status")))["Status"]["tasks"]
+        return sum("Queued" in task["status"] for task in tasks.values())
 
     async def wait(self, job):
         async def status():

@@ -7,7 +7,7 @@ foreground, which is not background work.
 from rig import named
 
 from contenders.base import Contender, QueueFull, installed
-from processes import command
+from processes import SLEEP, command
 
 _QUEUE_FULL = 2
 
@@ -30,6 +30,15 @@ class TaskSpooler(Contender):
         if status == _QUEUE_FULL:
             raise QueueFull
         return str(int(printed))
+
+    async def hold_queue(self):
+        await self._tsp("-S", "1")
+        await self.spawn(SLEEP)
+
+    enqueue = spawn
+
+    async def queued(self):
+        return bytes((await self._tsp("-l"))[1]).count(b" queued ")
 
     async def wait(self, job):
         return (await self._tsp("-w", job))[0]
