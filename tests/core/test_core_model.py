@@ -13,7 +13,6 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec import structs
-from onlooker import RETENTION, Onlooker
 
 from brood_engine.core import advance, births, claims, pools, sessions, shutdown, transitions, waits
 from brood_engine.core.commands import workers_needed
@@ -27,6 +26,7 @@ from brood_protocol.data import Exited, Ok, Panic, Process, Stopped
 from brood_protocol.errors import CapReached, Claimed, Expired, InvalidParams, OwnerClosed, Refusal
 from brood_protocol.events import BornEvent, DoneEvent, ReapedEvent
 from brood_protocol.params import GatherOpen, Service, Spawn
+from onlooker import RETENTION, Onlooker
 
 LIMITS = Limits(max_workers=24, max_depth=6, max_queued=12)
 LEFT = [Process(1, "daemon")]

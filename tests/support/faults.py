@@ -69,11 +69,11 @@ def frozen(pid):
         ptrace(detach, pid, None, None)
 
 
-def cut_the_power(engine):
+def cut_the_power(engine, sparing=()):
     """End the engine and all that it started, and make its journal one of an earlier boot."""
     engine.kill()
     kill_at_once(named("brood-zygote") + named("brood-keeper"))
-    while rest := descendants():
+    while rest := [process for process in descendants() if process.pid not in sparing]:
         kill_at_once(rest)
     with journal(engine.home) as database:
         changed = database.execute("UPDATE meta SET value = 'earlier' WHERE name = 'boot'")

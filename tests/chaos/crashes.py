@@ -1,67 +1,32 @@
-"""Run a mixed tree of work while the engine is killed at random moments, then check the books.
+"""A mixed tree of work over raw HTTP, while the engine is killed at random moments."""
 
-    python tests/support/chaos.py --kills 1000 --workers 20000 --seed 1
-
-The seed fixes the work and the pauses. Where each kill lands is up to the scheduler.
-"""
-
-import argparse
 import contextlib
-import functools
 import http.client
-import itertools
 import json
 import random
 import shlex
-import shutil
 import signal
 import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections import Counter
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from pathlib import Path
-from typing import NamedTuple
 
-from brood_keeper.platform.linux import become_subreaper
 from faults import gist
 from rig import (
     PATIENCE,
-    Engine,
     Gate,
     RpcError,
-    descendants,
-    kill_descendants,
     until,
     unwrap,
 )
+from work import Maker, check_ledger, in_order
 
 CLIENTS = 4
 WHOLE = 16 << 20
 LONGEST_UPTIME = 2.0
-
-
-class Work(NamedTuple):
-    """A body, and the result that it must give."""
-
-    body: object
-    stdout: str = ""
-    stderr: str = ""
-    status: int = 0
-
-
-def in_order(body, parts):
-    status = next((part.status for part in parts if part.status), 0)
-    return Work(body, "".join(p.stdout for p in parts), "".join(p.stderr for p in parts), status)
-
-
-@functools.cache
-def numbers(count):
-    return "".join(f"{number}\n" for number in range(1, count + 1))
 
 
 class Caller:
@@ -102,64 +67,21 @@ class Caller:
             return json.load(connection.getresponse())
 
 
-class Client(Caller):
+class Client(Caller, Maker):
     """Makes up work, runs it, and checks each result as it arrives."""
 
     def __init__(self, engine, session, abandoned, folder, seed):
-        super().__init__(engine, session, abandoned)
-        self.random, self.folder = random.Random(f"{seed} {session}"), folder
-        self._names = (f"{session}-{number}" for number in itertools.count())
-        self.must_run, self.may_run = set(), set()
+        Caller.__init__(self, engine, session, abandoned)
+        Maker.__init__(self, session, folder, seed)
         self.announced, self.unobserved = [], []
         self.results = self.bytes = 0
-
-    @property
-    def commands(self):
-        return len(self.must_run) + len(self.may_run)
 
     def work_until(self, enough):
         self.keyed("session.open", policy={"grace": 0.1, "cap": 256})
         jobs = [self.run, self.await_one, self.await_all, self.gather, self.race, self.cancel]
-        jobs += [self.parent, self.script, self.neglect]
+        jobs += [self.parent, self.script, self.neglect, self.chain]
         while not enough.is_set():
-            self.random.choices(jobs, [4, 4, 2, 3, 2, 2, 2, 0.5, 1])[0]()
-
-    # Bodies. Each command first writes its name in the ledger.
-
-    def signed(self, command, book):
-        book.add(name := next(self._names))
-        return f"echo {name} >> {self.folder}/ledger; {command}", name
-
-    def leaf(self, may_fail=True, first=":"):
-        pause = self.random.choice([":", ":", "sleep 0.01", "sleep 0.05", "sleep 0.3"])
-        (lines,) = self.random.choices([0, 5, 1000, 20_000, 300_000], [8, 8, 3, 1, 0.3])
-        status = self.random.choice([0, 0, 0, 3, 42]) if may_fail else 0
-        start, name = self.signed(first, self.must_run)
-        body = f"{start}; echo {name}; {pause}; seq {lines}; echo {name} >&2; exit {status}"
-        return Work(body, f"{name}\n{numbers(lines)}", f"{name}\n", status)
-
-    def endless(self):
-        hiding = self.random.choice(["", "setsid sleep 900 & ", "(sleep 900 &); trap '' TERM; "])
-        return self.signed(f"{hiding}exec sleep 900", self.may_run)[0]
-
-    def tree(self, may_fail=True, depth=2):
-        (kind,) = self.random.choices(["leaf", "par", "first_of"], [7, depth, depth / 2])
-        if kind == "leaf":
-            return self.leaf(may_fail)
-        if kind == "first_of":
-            winner = self.tree(may_fail, depth - 1)
-            bodies = self.random.sample([winner.body, self.endless()], 2)
-            return winner._replace(body={"kind": "first_of", "bodies": bodies})
-        keep_going = may_fail and self.random.random() < 0.5
-        parts = [self.tree(keep_going, depth - 1) for _ in range(self.random.randint(0, 6))]
-        options = {"jobs": self.random.randint(0, 3), "keep_going": keep_going}
-        return in_order({"kind": "par", "bodies": [p.body for p in parts], **options}, parts)
-
-    def siblings(self):
-        """Only the last may fail, so that all are joined."""
-        return [*(self.tree(False) for _ in range(self.random.randint(0, 2))), self.tree()]
-
-    # Jobs.
+            self.random.choices(jobs, [4, 4, 2, 3, 2, 2, 2, 0.5, 1, 2])[0]()
 
     def run(self):
         work = self.tree()
@@ -201,7 +123,7 @@ class Client(Caller):
         assert gist(row["state"]["outcome"]) == "cancelled" and "left" not in row, row
 
     def parent(self):
-        gate = Gate(self.folder / next(self._names))
+        gate = Gate(self.folder / next(self.names))
         own = self.leaf(first=gate.wait)
         worker = self.spawn(own.body)
         parts = [] if own.status else self.siblings()
@@ -215,6 +137,14 @@ class Client(Caller):
         child = self.leaf()
         own = self.leaf(False, first=f"brood spawn {shlex.quote(child.body)} >/dev/null || exit")
         self.check(self.collect("await", id=self.spawn(own.body)), in_order(None, [own, child]))
+
+    def chain(self):
+        """In a pool that all the clients share, each after the last, with retries."""
+        parts, ids = [self.flaky(self.random.choice([0, 0, 1, 2])) for _ in range(3)], []
+        for part in parts:
+            ids.append(self.spawn(part.body, pool="shared", after=ids[-1:], retries=2))
+        for result, part in zip(self.collect("await_all", ids=ids), parts, strict=True):
+            self.check(result, part)
 
     def neglect(self):
         work = self.tree()
@@ -315,8 +245,9 @@ def kill_repeatedly(engine, clients, options, abandoned):
     return recoveries
 
 
-def run(engine, folder, options):
-    began, enough, abandoned = time.monotonic(), threading.Event(), threading.Event()
+def crashes(engine, folder, options):
+    engine.start(stderr=subprocess.DEVNULL)
+    enough, abandoned = threading.Event(), threading.Event()
     sessions = [f"c{number}" for number in range(CLIENTS)]
     clients = [Client(engine, name, abandoned, folder, options.seed) for name in sessions]
     with ThreadPoolExecutor(2 * CLIENTS + 1) as threads:
@@ -331,51 +262,14 @@ def run(engine, folder, options):
         finally:
             abandoned.set()
 
-    runs = Counter((folder / "ledger").read_text().split())
-    assert not (twice := [name for name, count in runs.items() if count > 1]), f"ran twice: {twice}"
-    assert not (never := set().union(*(c.must_run for c in clients)) - set(runs)), f"lost: {never}"
-    assert not (alive := [p for p in descendants() if not p.name().startswith("brood-")]), alive
-    assert engine.call("engine.info")["live"] == 0
-    engine.stop()
-    until(lambda: not descendants(), "the keepers to go")
-    assert "Traceback" not in engine.log()
     return {
         "kills": options.kills,
         "workers": workers,
-        "commands run, each once": len(runs),
+        "commands run, each once": check_ledger(folder, clients),
         "results checked": sum(client.results for client in clients),
         "bytes checked": sum(client.bytes for client in clients),
         "done events, each once": sum(len(client.announced) for client in clients),
         "calls": sum(client.calls for client in clients),
         "calls cut short and repeated": sum(client.retries for client in clients),
         "median seconds to recover": round(statistics.median(killing.result()), 2),
-        "seconds": round(time.monotonic() - began),
     }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=10)
-    parser.add_argument("--workers", type=int, default=300, help="at least this many")
-    parser.add_argument("--seed", type=int, default=1)
-    options = parser.parse_args()
-    if options.kills < 1:
-        parser.error("--kills must be at least 1")
-    become_subreaper()
-    folder = Path(tempfile.mkdtemp(prefix="brood-chaos-"))
-    engine = Engine(folder / "home")
-    try:
-        figures = run(engine.start(stderr=subprocess.DEVNULL), folder, options)
-    except BaseException:
-        print(f"the journal, the log and the ledger are kept in {folder}", file=sys.stderr)
-        raise
-    finally:
-        kill_descendants()
-        engine.close()
-    shutil.rmtree(folder)
-    for name, value in figures.items():
-        print(f"{name}: {value}")
-
-
-if __name__ == "__main__":
-    main()
