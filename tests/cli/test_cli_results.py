@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from cli_rig import effects, rows, running
-from rig import FOREVER, sleepers, until, until_sleeping
+from rig import BROOD, FOREVER, sleepers, until, until_sleeping
 
 MIB = 1 << 20
 
@@ -58,7 +58,9 @@ def test_a_failures_output_is_whole_though_a_slow_filter_writes_it(engine, verb)
     assert b"last lines" not in done.stderr
 
 
-@pytest.mark.parametrize("words", [["run"], ["gather", "brood", "spawn"]], ids=["run", "gather"])
+@pytest.mark.parametrize(
+    "words", [["run"], ["gather", BROOD, "spawn"], ["first-of"], ["run", "--retries=1"]]
+)
 def test_a_replay_names_what_was_stopped_while_it_held_the_streams(engine, words):
     done = engine.cli(*words, f"{FOREVER} & exit 1")
 
@@ -68,13 +70,13 @@ def test_a_replay_names_what_was_stopped_while_it_held_the_streams(engine, words
 
 
 def test_a_value_too_large_for_a_reply_is_printed_whole(engine):
-    body = {"kind": "python", "function": "operator:mul", "args": ["x", 9 * MIB]}
+    body = {"kind": "python", "function": "operator:mul", "args": ["x", 12 * MIB]}
     worker = engine.spawn({"kind": "par", "bodies": [body] * 3})
     assert engine.call("await", id=worker, keep=True)["outcome"]["omitted"]
 
     outcome = json.loads(engine.cli("await", "--json", worker).stdout)["outcome"]
 
-    assert outcome == {"kind": "ok", "value": ["x" * 9 * MIB] * 3}
+    assert outcome == {"kind": "ok", "value": ["x" * 12 * MIB] * 3}
 
 
 def test_a_person_who_awaits_or_cancels_takes_nothing_from_an_agent(engine):

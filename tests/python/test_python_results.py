@@ -17,7 +17,7 @@ def test_a_replay_names_what_was_stopped_while_it_held_the_streams(s, capfd):
 
 
 def test_values_too_large_for_one_reply_come_back_whole(s):
-    size = 9 << 20
+    size = 12 << 20
     bodies = [brood.call(operator.mul, letter, size) for letter in "abc"]
 
     assert s.par(bodies) == [letter * size for letter in "abc"]

@@ -139,7 +139,7 @@ def cut_off_warning(result: Json) -> str | None:
     if not (stopped := name_processes(result.get("cut_off"))):
         return None
     return (
-        f"the output of worker {result['id']} may lack its last lines: its command had failed, "
+        f"the output of worker {result['id']} may lack its last lines: a command had failed, "
         f"and what still held its streams was stopped: {stopped}"
     )
 

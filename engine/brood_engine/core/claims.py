@@ -10,6 +10,8 @@ from brood_engine.core.worker import Claim, Settled, Worker
 from brood_protocol.data import STREAMS, Usage
 from brood_protocol.events import ReapedEvent
 
+_MOST_CUT_OFF = 20  # a par could otherwise name one for each of its bodies
+
 
 def claim(registry: Registry, worker: Worker, how: Claim = "taken") -> None:
     worker.claim, worker.observed = how, True
@@ -41,6 +43,8 @@ def join(registry: Registry, owner: Worker, child: Worker) -> None:
         own = owner.usage or Usage(0, 0)
         cpu = round_seconds(own.cpu + child.usage.cpu)
         owner.usage = Usage(cpu, max(own.max_rss, child.usage.max_rss))
+    if child.cut_off:
+        owner.cut_off = [*(owner.cut_off or ()), *child.cut_off][:_MOST_CUT_OFF]
     for stream in STREAMS:
         append(registry, owner, "stdout" if owner.plan.merge else stream, child.source(stream))
     share_files(registry, owner, child)

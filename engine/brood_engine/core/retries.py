@@ -34,7 +34,7 @@ def attempt_settled(registry: Registry, worker: Worker, attempt: Worker, outcome
         return
     if worker.stop and is_failure(outcome) and not transitions.is_mere_stop(attempt, worker):
         claims.blame(registry, worker, attempt)  # the worker's own outcome will be its stop
-    worker.pid, worker.host, worker.cut_off = attempt.pid, attempt.host, attempt.cut_off
+    worker.pid, worker.host = attempt.pid, attempt.host
     worker.killed, worker.sizes = attempt.killed, attempt.sizes
     transitions.hand_over_processes(registry, attempt, worker)
     claims.append(registry, worker, "value", attempt.source("value"))
