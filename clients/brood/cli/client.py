@@ -43,6 +43,16 @@ def explain(refusal: Refused) -> str:
     return with_advice(refusal.cause, refusal.data, ADVICE)
 
 
+def user_name() -> str:
+    """For a call's `by`."""
+    from getpass import getuser
+
+    try:
+        return getuser()[:60]
+    except (KeyError, OSError):  # a user id with no name
+        return "somebody"
+
+
 class Client:
     """Threads may share one. `session` and `owner` are where this process's workers belong."""
 
@@ -101,9 +111,4 @@ class Client:
         except Refused as refusal:
             if refusal.kind not in ("unknown_worker", "unknown_session"):
                 raise
-        from getpass import getuser
-
-        try:
-            return act(session=None, by=f"{getuser()[:60]} at the command line")
-        except KeyError:  # a user id with no name
-            return act(session=None, by="somebody at the command line")
+        return act(session=None, by=f"{user_name()} at the command line")

@@ -7,7 +7,7 @@ import time
 
 from brood._core.output import name_processes
 from brood._core.refusal import Json
-from brood.cli import console
+from brood.cli import console, usage
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.codec import encode
@@ -30,6 +30,8 @@ def workers(client: Client, args: Arguments) -> None:
     # A worker with retries stands for its attempts, unless all rows are asked for.
     shown = listed if args.all or args.json else [row for row in listed if "attempt" not in row]
     chosen = [row for row in shown if _matches(row, args)]
+    if args.stats:
+        usage.add_stats(chosen, usage.Meter(client, session).sample())
     list_rows(args, "workers", chosen, lambda row: _worker_line(row, args.all_sessions))
     if not (listed or args.all_sessions or args.json or args.quiet):
         _tell_of_other_sessions(client)
@@ -72,7 +74,7 @@ def worker(client: Client, args: Arguments) -> None:
     if args.json:
         console.print_json(row)
         return
-    outcome, usage = row["state"].get("outcome", {}), row.get("usage")
+    outcome, used = row["state"].get("outcome", {}), row.get("usage")
     retention = row.get("retention_left")
     print_record(
         {
@@ -82,13 +84,18 @@ def worker(client: Client, args: Arguments) -> None:
             "waited": _waited(row),
             "started": local_time(row["started"]),
             "error": details_of(outcome).get("message"),
-            "cpu": usage and format_duration(usage["cpu"]),
-            "memory": usage and format_size(usage["max_rss"]),
+            "cpu": used and format_duration(used["cpu"]),
+            "memory": used and format_size(used["max_rss"]),
             "kept for": None if retention is None else format_duration(retention),
             "left": name_processes(row.get("left")) or None,
             "meta": encode(row["meta"]).decode() if "meta" in row else None,
         }
     )
+
+
+def attempts(client: Client, args: Arguments) -> None:
+    rows = client.ask("attempts", id=args.id)
+    list_rows(args, "stored attempts", rows, lambda row: _worker_line(row, with_session=False))
 
 
 def state_of(state: Json) -> Styled:
@@ -181,6 +188,7 @@ def _worker_line(row: Json, with_session: bool) -> Json:
         "session": row["session"] if with_session else None,
         "state": state_of(row["state"]),
         "elapsed": format_duration(row["elapsed"]),
+        **usage.columns(row.get("stats")),
         "pid": row.get("pid"),
         "owner": _owner(row),
         "node": row.get("node"),

@@ -28,16 +28,30 @@ class Styled(str):
 
 
 def print_rows(records: Sequence[Mapping[str, object]]) -> None:
+    width = console.terminal_size(console.STDOUT)[1] if os.isatty(console.STDOUT) else None
+    console.print_line("\n".join(format_rows(records, width)))
+
+
+def format_rows(
+    records: Sequence[Mapping[str, object]],
+    width: int | None,
+    missing: str = "-",
+    cut_first: Sequence[str] = (),
+) -> list[str]:
     """One line each, under headings. A column that is None throughout is left out."""
     names = [name for name in records[0] if any(each[name] is not None for each in records)]
-    headings = [Styled(name.upper(), "bold") for name in names]
-    _print([headings, *([record[name] for name in names] for record in records)], fit=True)
+    columns = [[Styled(n.upper(), "bold"), *(record[n] for record in records)] for n in names]
+    return _align(columns, width, missing, [names.index(n) for n in cut_first if n in names])
+
+
+def format_line(cells: Sequence[object], width: int) -> str:
+    return _align([[cell] for cell in cells], width)[0]
 
 
 def print_record(record: Mapping[str, object]) -> None:
     """One line for each field that is not None."""
-    fields = [[Styled(name, "bold"), value] for name, value in record.items() if value is not None]
-    _print(fields, fit=False)
+    names = [Styled(name, "bold") for name, value in record.items() if value is not None]
+    console.print_line("\n".join(_align([names, [record[name] for name in names]], None)))
 
 
 def width_of(text: str) -> int:
@@ -51,35 +65,49 @@ def width_of(text: str) -> int:
     )
 
 
-def _print(lines: Sequence[Sequence[object]], fit: bool) -> None:
-    texts = [["-" if cell is None else printable(str(cell)) for cell in line] for line in lines]
-    widths = [max(map(width_of, column)) for column in zip(*texts, strict=True)]
-    if fit and os.isatty(console.STDOUT):
-        _narrow(widths, console.terminal_size(console.STDOUT)[1] - len(_GAP) * (len(widths) - 1))
-    colour, printed = console.in_colour(console.STDOUT), []
-    for line, line_texts in zip(lines, texts, strict=True):
-        parts = []
-        for cell, text, width in zip(line, line_texts, widths, strict=True):
-            text = _clip(text, width)
-            padding = " " * (width - width_of(text))
-            if colour and isinstance(cell, Styled):
-                text = f"\x1b[{_STYLES[cell.style]}m{text}\x1b[0m"
-            parts.append(text + padding)
-        printed.append(_GAP.join(parts).rstrip(" "))
-    console.print_line("\n".join(printed))
-
-
-def _narrow(widths: list[int], room: int) -> None:
-    """Take from the widest column until the lines fit."""
-    widths[:] = [min(width, max(room, _NARROWEST)) for width in widths]
-    while sum(widths) > room and max(widths) > _NARROWEST:
-        widths[widths.index(max(widths))] -= 1
-
-
-def _clip(text: str, width: int) -> str:
+def clip(text: str, width: int, mark: str = "…") -> str:
     if width_of(text) <= width:
         return text
     text = text[:width]
-    while width_of(text) >= width:
+    while text and width_of(text + mark) > width:
         text = text[:-1]
-    return text + "…"
+    return text + mark
+
+
+def _align(
+    columns: Sequence[Sequence[object]],
+    width: int | None,
+    missing: str = "-",
+    cut_first: Sequence[int] = (),
+) -> list[str]:
+    texts = [[missing if c is None else printable(str(c)) for c in column] for column in columns]
+    widths = [max(map(width_of, set(column))) for column in texts]
+    if width is not None:
+        for among in (cut_first, range(len(widths))):
+            _narrow(widths, width - len(_GAP) * (len(widths) - 1), among)
+    colour, padded = console.in_colour(console.STDOUT), []
+    for cells, column, room in zip(columns, texts, widths, strict=True):
+        fitted = {text: _pad(clip(text, room), room) for text in set(column)}
+        parts = [fitted[text] for text in column]
+        padded.append(list(map(_paint, cells, parts)) if colour else parts)
+    return [_GAP.join(parts).rstrip(" ") for parts in zip(*padded, strict=True)]
+
+
+def _narrow(widths: list[int], room: int, among: Sequence[int]) -> None:
+    """Take from the widest of some columns until the lines fit."""
+    widths[:] = [min(width, max(room, _NARROWEST)) for width in widths]
+    while among and sum(widths) > room:
+        if widths[widest := max(among, key=widths.__getitem__)] <= _NARROWEST:
+            return
+        widths[widest] -= 1
+
+
+def _pad(text: str, width: int) -> str:
+    return text + " " * (width - width_of(text))
+
+
+def _paint(cell: object, padded: str) -> str:
+    if not isinstance(cell, Styled):
+        return padded
+    text = padded.rstrip(" ")
+    return f"\x1b[{_STYLES[cell.style]}m{text}\x1b[0m{padded[len(text) :]}"

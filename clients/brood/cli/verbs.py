@@ -127,7 +127,8 @@ GROUPS = {
              "brood workers --pool tests --state queued", _CLAIMED, *_FILTERS,
              Option("--state STATE", "only `queued`, `running`, `stopping` or `done`",
                     OneOf("queued", "running", "stopping", "done")),
-             Option("--pool NAME", "only those of this pool")),
+             Option("--pool NAME", "only those of this pool"),
+             Option("--stats", "with the CPU, memory, processes and ports of each tree")),
         Verb("history", "history:history", "List the workers that have ended, newest first.\n"
              "They are those of every session, closed ones too, unless a session is named.",
              "brood history --failed --since 1h", *_FILTERS,
@@ -140,8 +141,19 @@ GROUPS = {
         Verb("gathers", "listings:gathers", "List the session's open gathers.", "brood gathers",
              _ALL_SESSIONS),
         Verb("top", "top:top", "Show the live tree of sessions, gathers and workers.\n"
-             "Arrows scroll, a shows claimed workers too, and q leaves.",
+             "Arrows select, Enter shows the output, x cancels, s sorts by CPU or memory,\n"
+             "a shows claimed workers too, and q leaves.",
              "brood top", _CLAIMED, Option("--once", "print it once, as in a pipe")),
+        Verb("ui", "ui:serve", "Show all work in a web page, until Ctrl-C.\n"
+             "It prints the page's address, which holds a secret, and opens it.",
+             "brood ui --port 7710 --no-open",
+             Option("--port N", "on 127.0.0.1 (default: any that is free)", g.count),
+             Option("--no-open", "only print the address")),
+        Verb("ports", "usage:ports", "List the ports on which workers listen, in all sessions.\n"
+             "Given a port that no worker has, the status is 1.",
+             "brood ports 3000", Operand("[PORT]", "port", g.count)),
+        Verb("attempts", "listings:attempts", "List the attempts of a worker with --retries.",
+             "brood attempts $id", _ID),
         Verb("poll", "output:poll", "Show a worker's output so far, and its state.",
              "brood poll $id", _CLEAN, _ID),
         Verb("is-done", "output:is_done", "Say whether a worker has ended: status 0, or else 1.",

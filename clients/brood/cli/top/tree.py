@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from brood.cli.client import Client, Refused
 
 _LAST_BYTES = 1024
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     kind: Literal["session", "gather", "worker"]
     row: dict[str, Any]
     branches: str = ""
@@ -19,18 +17,16 @@ class Entry:
 
 def snapshot(client: Client, only: str | None, claimed: bool) -> list[dict[str, Any]]:
     """Each session's row, with its `gathers` and `workers`."""
-    sessions = []
-    for row in client.call("sessions"):
-        if only in (None, name := row["session"]):
-            try:
-                gathers = client.call("gathers", session=name)
-                workers = client.call("workers", session=name, all=claimed)
-            except Refused as refusal:
-                if refusal.kind != "unknown_session":  # it closed just now
-                    raise
-            else:
-                sessions.append({**row, "gathers": gathers, "workers": workers})
-    return sessions
+    sessions = {
+        row["session"]: {**row, "gathers": [], "workers": []}
+        for row in client.call("sessions")
+        if only in (None, row["session"])
+    }
+    for method, params in (("gathers", {}), ("workers", {"all": claimed})):
+        for row in client.call(method, session=only or "*", **params):
+            if session := sessions.get(row["session"]):  # or else it opened just now
+                session[method].append(row)
+    return list(sessions.values())
 
 
 def flatten(sessions: list[dict[str, Any]]) -> list[Entry]:
@@ -53,7 +49,8 @@ def _under(
     for entry in (siblings := children.get(owner, [])):
         last = entry is siblings[-1]
         yield Entry(entry.kind, entry.row, stem + ("└─ " if last else "├─ "))
-        yield from _under(children, entry.row["id"], stem + ("   " if last else "│  "))
+        if entry.row["id"] in children:
+            yield from _under(children, entry.row["id"], stem + ("   " if last else "│  "))
 
 
 class LastLines:
