@@ -29,12 +29,12 @@ def top(client: Client, args: Arguments) -> None:
         return
     entries = flatten(sessions)
     overview = frame.Overview(entries, stats)
-    wanted = sorted(overview.workers[::-1], key=_is_of_little_interest)[:_MOST_LAST_LINES]
+    wanted = sorted(overview.workers, key=_is_active_or_failed)[-_MOST_LAST_LINES:]
     is_terminal = os.isatty(console.STDOUT)
     width = console.terminal_size(console.STDOUT)[1] if is_terminal else _WIDTH_OF_A_PIPE
     console.print_line("\n".join(overview.lines(entries, LastLines(client).of(wanted), width)))
 
 
-def _is_of_little_interest(row: Json) -> bool:
+def _is_active_or_failed(row: Json) -> bool:
     state = row["state"]
-    return state.get("outcome", state)["kind"] in ("ok", "queued")
+    return state.get("outcome", state)["kind"] not in ("ok", "queued")
