@@ -27,6 +27,7 @@ import against_floors as floors
 import against_peers as peers
 import large
 import queues
+import stalls
 from chart import svg
 from contenders import PEERS
 from history import history
@@ -43,6 +44,7 @@ GROUPS = {
     "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
              large.lines, large.flood, large.cold_start),
     "queues": (queues.queueing, queues.long_queue, queues.pool_drain, queues.history_page),
+    "stalls": stalls.MEASUREMENTS,
     "baseline": against_baseline.MEASUREMENTS,
 }
 # fmt: on

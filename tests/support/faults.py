@@ -71,7 +71,9 @@ def frozen(pid):
 
 def cut_the_power(engine, sparing=()):
     """End the engine and all that it started, and make its journal one of an earlier boot."""
+    own = named("brood-zygote") + named("brood-keeper")
     engine.kill()
+    kill_at_once(own)
     kill_at_once(named("brood-zygote") + named("brood-keeper"))
     while rest := [process for process in descendants() if process.pid not in sparing]:
         kill_at_once(rest)
