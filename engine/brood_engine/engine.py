@@ -13,6 +13,7 @@ from brood_engine.store import Store
 from brood_engine.upkeep.quota import Quota
 from brood_engine.upkeep.services import Services
 from brood_engine.upkeep.sweeper import Sweeper
+from brood_engine.upkeep.terminals import Terminals
 from brood_engine.upkeep.tethers import Tethers
 from brood_protocol.data import Done, Panic
 from brood_protocol.endings import describe
@@ -29,6 +30,7 @@ class Engine(Store):
         self.sweeper = Sweeper(self)
         self.tethers = Tethers(self)
         self.services = Services(self, self.keepers)
+        self.terminals = Terminals(self, self.keepers)
         Quota(self, self.keepers)
         self.after_replies.append(_log_unheard)
         self.when_writable.append(self._carry_on)
@@ -64,6 +66,7 @@ class Engine(Store):
         self.sweeper.stop()
         self.tethers.clear()
         self.services.clear()
+        self.terminals.close()
         self.keepers.close()
         self.journal.close()
 

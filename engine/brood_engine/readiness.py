@@ -54,10 +54,10 @@ class Probe:
         while True:
             if (worker := store.current(self._worker)).id != searched:
                 await self._keepers.refresh(worker)
-                searches = {stream: Search(pattern, 0) for stream in STREAMS}
+                searches = {stream: Search(pattern, 0, b"", worker.has_pty) for stream in STREAMS}
                 if offset is not None and searched is None:
                     before = just_before(store.outputs, worker.source("stdout"), offset)
-                    searches = {"stdout": Search(pattern, offset, before)}
+                    searches = {"stdout": Search(pattern, offset, before, worker.has_pty)}
                 searched = worker.id
             # A window of each in turn, so that a flood on one stream does not hide the other.
             behind = [s for s in searches if searches[s].searched < worker.layout(s).size]

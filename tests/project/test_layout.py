@@ -23,7 +23,7 @@ PACKAGES = {  # each with what it may import
 }
 ENGINE_LAYERS = [  # from the bottom; a part imports only from layers below its own
     {"core"},
-    {"journal", "output", "shell"},
+    {"journal", "output", "shell", "terminal"},
     {"keepers"},
     {"upkeep"},
     {"engine"},

@@ -135,6 +135,8 @@ def decode_worker(text: bytes) -> Worker:
     record = _decode_worker(text)
     worker = Worker(*_to_worker(record))
     worker.state = _state(record.state)
+    if worker.has_pty and not worker.sizes:  # from the released version, which kept no sizes
+        worker.sizes = ((0, *(worker.plan.pty or (24, 80))),)
     if env := worker.plan.env:
         env = structs.replace(env, environ=process_env.shared(env.environ))
         worker.plan = structs.replace(worker.plan, env=env)

@@ -28,6 +28,8 @@ class Supervisor:
     def __init__(self, store: Store, launcher: Launcher, env: ProcessEnv) -> None:
         self._store, self.launcher, self._env = store, launcher, env
         self.after_report: list[Callable[[], None]] = []
+        self.on_queries: list[Callable[[Link, Worker], None]] = []
+        """Called when a program waits for answers from its terminal."""
         self._links: dict[str, Link] = {}
         self._finished: dict[Link, None] = {}
         self._launches: list[tuple[Worker, Link, Launch]] = []
@@ -199,6 +201,8 @@ class Supervisor:
             if worker and worker.processes and report:
                 if report.worker == worker.processes.started_as:
                     steps += reports.take_in(store, worker, report)
+                    for listener in self.on_queries if report.queries else ():
+                        listener(link, worker)
         steps.sort(key=lambda step: step[0])
         for when, step in steps:
             store.begin(store.clock.then(when + offset + _ROUNDING))

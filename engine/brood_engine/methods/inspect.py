@@ -143,7 +143,9 @@ async def read(call: Call, params: p.Read) -> Chunk:
         size, final = source.layout.size, worker.output_is_final
         wanted = min(size, -offset) if offset < 0 else max(size - offset, 0)
         limit = call.allow(params.limit, wanted)
-        chunk = await views.chunk(engine.outputs, source, final, offset, limit, params.encoding)
+        chunk = await views.chunk(
+            engine.outputs, source, final, offset, limit, params.encoding, worker.has_pty
+        )
         if offset >= 0:
             engine.outputs.note_fetch(holder.id, source, chunk.next)
         return chunk

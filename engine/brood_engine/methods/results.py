@@ -46,9 +46,10 @@ def _shell_directory(call: Call, worker: Worker) -> str | None:
 async def _streams(call: Call, worker: Worker, view: View) -> tuple[Output, Output]:
     limit = call.allow(view.limit, worker.stdout.size, worker.stderr.size)
     outputs, final = call.engine.outputs, worker.output_is_final
+    how = final, limit, view.encoding, worker.has_pty
     return (
-        await views.output(outputs, worker.source("stdout"), final, limit, view.encoding),
-        await views.output(outputs, worker.source("stderr"), final, limit, view.encoding),
+        await views.output(outputs, worker.source("stdout"), *how),
+        await views.output(outputs, worker.source("stderr"), *how),
     )
 
 

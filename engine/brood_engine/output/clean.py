@@ -9,6 +9,8 @@ import sys
 import unicodedata
 from collections.abc import Iterator
 
+from brood_engine.output.redraws import keep_hidden_text
+
 _ROWS = 24  # a stream does not say how tall its terminal was; this grows as rows are addressed
 _FARTHEST = 1000  # rows or columns that one escape can open up
 _TAB = 8
@@ -26,11 +28,11 @@ _INERT_CONTROL = re.compile(r"[\x00-\x07\x0e-\x1a\x1c-\x1f\x7f-\x9f]")
 _MOVEMENT = re.compile(rf"([\r\b]|\x1b(?:{_MOVE}))")
 
 
-def clean(text: str, before: str = "") -> str:
+def clean(text: str, before: str = "", terminal: bool = True) -> str:
     """`text` without escapes, and with its redraws applied. Time and memory are linear.
 
     If `text` is a slice, pass what came just `before` it, so that an escape that the cut went
-    through is recognised.
+    through is recognised. If it was not written to a `terminal`, only redraws hide other text.
     """
     opened = before.rfind("\x1b")
     if opened >= 0 and (cut := _ESCAPE.match(before + text[:4096], opened)):
@@ -38,6 +40,8 @@ def clean(text: str, before: str = "") -> str:
     text = "".join(_INERT_CONTROL.sub("", _INERT_ESCAPE.sub("", p)) for p in _pieces(text))
     for newline in ("\r\n", "\r\n", "\v", "\f"):  # a terminal makes a program's CRLF into CR CRLF
         text = text.replace(newline, "\n")
+    if not terminal:
+        text = keep_hidden_text(text)
     # gcc and grep follow each colour with "erase to the right", where there is nothing yet.
     plain = text.replace("\x1b[K", "")
     if not any(control in plain for control in "\r\b\x1b"):

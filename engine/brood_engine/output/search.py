@@ -34,8 +34,10 @@ compile_pattern = _as_invalid_params()(patterns.compile_pattern)
 class Search:
     """One stream's search. Pass `scan` up to WINDOW bytes from `start`, for as long as it grows."""
 
-    def __init__(self, pattern: regex.Pattern[str], start: int, before: bytes = b"") -> None:
-        self._pattern = pattern
+    def __init__(
+        self, pattern: regex.Pattern[str], start: int, before: bytes = b"", terminal: bool = True
+    ) -> None:
+        self._pattern, self._terminal = pattern, terminal
         self.start = self.searched = start
         self._before = before.decode(errors="replace")
         # Stands for what precedes the window, so that `^` and `\A` do not match at its edge.
@@ -62,7 +64,7 @@ class Search:
 
     def _clean(self, data: bytes) -> str:
         whole_characters, _ = codecs.utf_8_decode(data, "replace", False)
-        return self._edge + clean(whole_characters, self._before)
+        return self._edge + clean(whole_characters, self._before, self._terminal)
 
     def _find(self, text: str) -> regex.Match[str] | None:
         with _as_invalid_params():

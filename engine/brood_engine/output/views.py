@@ -17,7 +17,12 @@ _LONGEST_ESCAPE = 256
 
 
 async def output(
-    outputs: Outputs, source: Source, final: bool, limit: int, encoding: Encoding | None
+    outputs: Outputs,
+    source: Source,
+    final: bool,
+    limit: int,
+    encoding: Encoding | None,
+    terminal: bool,
 ) -> Output:
     """All of it if it fits in `limit`, else its head and tail. `final`: it will not grow."""
     stored = source.layout
@@ -35,7 +40,8 @@ async def output(
         tail = whole_start(tail if final else whole_end(tail))
     omitted = stored.size - len(head) - len(tail)
     dropped = min(stored.dropped, omitted)
-    data, end = await _encode(head, encoding), await _encode(tail, encoding, before)
+    data = await _encode(head, encoding, terminal)
+    end = await _encode(tail, encoding, terminal, before)
     return Output(data, stored.size, omitted, end, dropped)
 
 
@@ -46,6 +52,7 @@ async def chunk(
     offset: int,
     limit: int,
     encoding: Encoding | None,
+    terminal: bool,
 ) -> Chunk:
     """The bytes from `offset`, which counts from the end if it is negative."""
     size = source.layout.size
@@ -65,7 +72,7 @@ async def chunk(
         data = cut
     end = start + len(data)
     before = just_before(outputs, source, start) if encoding == "clean" else b""
-    text = await _encode(data, encoding, before)
+    text = await _encode(data, encoding, terminal, before)
     return Chunk(text, end, size, dropped, final and end >= size)
 
 
@@ -82,7 +89,9 @@ def just_before(outputs: Outputs, source: Source, at: int) -> bytes:
     return data if start + len(data) == at else b""
 
 
-async def _encode(data: bytes, encoding: Encoding | None, before: bytes = b"") -> str:
+async def _encode(
+    data: bytes, encoding: Encoding | None, terminal: bool, before: bytes = b""
+) -> str:
     if encoding == "base64":
         return binascii.b2a_base64(data, newline=False).decode()
     text = data.decode(errors="replace")
@@ -90,5 +99,5 @@ async def _encode(data: bytes, encoding: Encoding | None, before: bytes = b"") -
         return text
     context = before.decode(errors="replace")
     if len(text) <= _CLEANED_IN_PLACE:
-        return clean(text, context)
-    return await asyncio.to_thread(clean, text, context)
+        return clean(text, context, terminal)
+    return await asyncio.to_thread(clean, text, context, terminal)
