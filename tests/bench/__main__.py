@@ -35,6 +35,7 @@ from methods import methods
 from processes import adopt_orphans, describe_machine
 from results import Results
 from tables import markdown
+from typescript import typescript
 
 # fmt: off
 GROUPS = {
@@ -44,6 +45,7 @@ GROUPS = {
     "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
              large.lines, large.flood, large.cold_start),
     "queues": (queues.queueing, queues.long_queue, queues.pool_drain, queues.history_page),
+    "node": (typescript,),
     "stalls": stalls.MEASUREMENTS,
     "baseline": against_baseline.MEASUREMENTS,
 }

@@ -1,4 +1,4 @@
-"""The example harnesses, in both languages."""
+"""The example harness in Python. tests/typescript runs the same tests on the one for Node."""
 
 import contextlib
 import json
@@ -7,12 +7,10 @@ import sys
 
 import pytest
 
-from programs import needs
 from rig import FOREVER, PATIENCE, ROOT, sleepers, until
 
 EXAMPLES = ROOT / "examples"
 PYTHON = [sys.executable, EXAMPLES / "harness.py"]
-NODE = ["node", EXAMPLES / "harness.mjs"]
 
 
 class Harness:
@@ -43,9 +41,9 @@ class Harness:
         return self.state()["transcript"] if self.path.exists() else []
 
 
-@pytest.fixture(params=[PYTHON, pytest.param(NODE, marks=needs("node"))], ids=["python", "node"])
-def harness(request, engine, tmp_path):
-    return Harness(request.param, engine, tmp_path)
+@pytest.fixture
+def harness(engine, tmp_path):
+    return Harness(PYTHON, engine, tmp_path)
 
 
 def assert_woken_once(transcript, ending, output):

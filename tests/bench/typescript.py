@@ -1,0 +1,27 @@
+"""The TypeScript client. Build it first, at the root of the clone: npm install && npm run build"""
+
+import shutil
+from pathlib import Path
+
+from msgspec import json
+
+from contenders.base import running
+from contenders.engine import Brood
+from processes import command
+from results import Target
+
+_FLOORS = {"http": ("raw HTTP from Node", 1.5), "child_process": ("`child_process`", None)}
+
+
+async def typescript(scale):
+    """`brood-client` against raw HTTP and `child_process`. It needs `npm run build`."""
+    script = str(Path(__file__).with_suffix(".mjs"))
+    async with running(Brood) as [engine]:
+        argv = shutil.which("node") or "node", script, str(scale(100) / 100)
+        _, printed = await command(*argv, env=engine.env)
+    return [
+        Target(f"TypeScript, {work}", "ms", times["client"], against, times[floor], must)
+        for work, times in json.decode(printed).items()
+        for floor, (against, must) in _FLOORS.items()
+        if floor in times
+    ]
