@@ -125,3 +125,47 @@ def test_it_agrees_with_a_terminal_emulator(text):
 @given(st.lists(PIECES | st.text("\x1b[]?0149;hlLMDEc78su日\u0301\t\0")).map("".join))
 def test_no_control_but_newline_and_tab_survives(text):
     assert not [c for c in clean(text) if c < " " and c not in "\n\t"]
+
+
+WITH_NO_TERMINAL = {
+    "a field of a CRLF file": ("city\r name\nRome\r ann\n", "city^M name\nRome^M ann\n"),
+    "lines that end in CR": ("ann,5%\rann,7%\r1,2\r3,4\r", "ann,5%^Mann,7%^M1,2^M3,4"),
+    "dates": ("1/2/2020 a\r1/3/2020 b\n", "1/2/2020 a^M1/3/2020 b\n"),
+    "a percentage": ("10%\r55%\r100%\n", "100%\n"),
+    "git": (
+        "Receiving:  9% (1/9)\rReceiving: 100% (9/9), done.\n",
+        "Receiving: 100% (9/9), done.\n",
+    ),
+    "curl": ("\r  0 0 0 --:--:--\r100 512k 1024 0:00:01\n", "100 512k 1024 0:00:01\n"),
+    "a counter with names": ("[1/2] long.c\r[2/2] b.c\n", "[2/2] b.c\n"),
+    "steps": ("step 9\rstep 10\r", "step 10"),
+    "a spinner": ("| wait\r/ wait\r⠋ wait\n", "⠋ wait\n"),
+    "a closing message": ("\r10%\r99%\rdone\n", "done\n"),
+    "an error after a message": ("compiling\rerror\n", "compiling^Merror\n"),
+    "rubbing out": ("working\r       \rdone\nab\b \b\nx\r\x1b[Ky", "done\na\ny"),
+    "backspaces": ("N\bN_\ba 1\b2 abc\b\bx", "Na 2 abc^H^Hx"),
+    "clearing the screen": (
+        "error\n\x1b[H\x1b[2J\x1b[3Ja\x1bcb\x1b[?1049hc\x1b[?1049l",
+        "error\na\nb\nc\n",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", WITH_NO_TERMINAL)
+def test_with_no_terminal_only_a_redraw_hides_text(case):
+    written, shown = WITH_NO_TERMINAL[case]
+    assert clean(written, terminal=False) == shown
+
+
+@pytest.mark.parametrize("repeated", ["1", "a\rb\r", "1/", "a\b", "\x1b[H", "1 "])
+def test_no_input_blows_up_with_no_terminal(repeated):
+    text = f"{repeated * 50_000}\rx"
+    assert len(clean(text, terminal=False)) <= 2 * len(text)
+
+
+def test_the_view_and_a_pattern_follow_whether_there_was_a_terminal(engine):
+    body = "printf 'name,city\\r\\n' | awk -F, '{print $2, $1}'"
+
+    assert engine.stdout(body, encoding="clean", pty={}) == " name\n"
+    assert engine.stdout(body, encoding="clean") == "city^M name\n"
+    assert engine.call("wait_for", id=engine.settled(body), pattern="city")["match"] == "city"

@@ -87,6 +87,7 @@ class Handle(handle.AnyHandle[T_co]):
     discard = _blocking(handle.Handle.discard)
     read = _blocking(handle.Handle.read)
     write = _blocking(handle.Handle.write)
+    screen = _blocking(handle.Handle.screen)
     resize = _blocking(handle.Handle.resize)
     signal = _blocking(handle.Handle.signal)
     add = _blocking(handle.Handle.add)
@@ -260,6 +261,8 @@ class Session(_Scope):
     history = _blocking(sessions.Session.history)
     set_pool = _blocking(sessions.Session.set_pool)
     pools = _blocking(sessions.Session.pools)
+    reset_shell = _blocking(sessions.Session.reset_shell)
+    shells = _blocking(sessions.Session.shells)
     gathers = _blocking(sessions.Session.gathers)
 
 

@@ -146,11 +146,21 @@ class Handle(AnyHandle[T_co]):
         chunk = await self._call("read", stream=stream, offset=offset, timeout=timeout, **view)
         return cast(data.Chunk, chunk)
 
-    async def write(self, data: str | bytes = "", *, close: bool = False) -> Written:
-        """Send input to a worker that has `stdin=True` or a `pty`; with `close`, then end it."""
+    async def write(
+        self, data: str | bytes = "", *, keys: Iterable[str] | str = (), close: bool = False
+    ) -> Written:
+        """Send input to a worker that has `stdin=True` or a `pty`; with `close`, then end it.
+
+        On a terminal, `keys` such as `"Enter"`, `"Up"` and `"C-c"` are pressed after `data`.
+        """
+        pressed = [keys] if isinstance(keys, str) else list(keys) or None
         encoding = "text" if isinstance(data, str) else "base64"
-        written = await self._call("write", data=data, encoding=encoding, close=close)
+        written = await self._call("write", data=data, encoding=encoding, keys=pressed, close=close)
         return cast(Written, written)
+
+    async def screen(self) -> data.Screen:
+        """What its terminal shows now: the lines, and where the cursor is."""
+        return cast(data.Screen, await self._call("screen"))
 
     async def resize(self, rows: int, cols: int) -> None:
         """Change the size of its terminal."""

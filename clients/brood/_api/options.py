@@ -32,7 +32,12 @@ class Readiness(TypedDict, total=False):
     """A path that answers 2xx or 3xx, on a port of its own."""
 
 
-class WatchOptions(ProcessOptions, total=False):
+class CommandOptions(ProcessOptions, total=False):
+    shell: str | None
+    """Start from the directory, variables and functions that this shell's commands have left."""
+
+
+class WatchOptions(CommandOptions, total=False):
     owner: Identified | int | None
     """Default: the innermost `gather` block, else the worker that the session was joined from."""
     deadline: float | None
@@ -67,6 +72,8 @@ class WatchOptions(ProcessOptions, total=False):
     """Stop each attempt this many seconds after its start."""
     service: bool | Readiness | None
     """It runs until it is stopped, and fails if it ends by itself. True is ready at once."""
+    linger: float | None
+    """For `server &`: settle once what is left is idle, or this many seconds after the exit."""
 
 
 class SpawnOptions(WatchOptions, total=False):

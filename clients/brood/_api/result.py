@@ -21,7 +21,9 @@ class Result(Generic[T_co]):
 
     `waited` is the part of `elapsed` that it spent queued. `attempts` is 0 without `retries`.
     `cut_off` names the processes that were stopped while they still held its streams, in which
-    case the output may lack its last lines.
+    case the output may lack its last lines. With a `shell`, `cwd` is where that is now, and
+    `shell_warning` says which of the command's changes were not kept. `killed`: it was told to
+    stop, and was still running when the grace ended.
     """
 
     id: int
@@ -38,6 +40,9 @@ class Result(Generic[T_co]):
     waited: float
     attempts: int
     cut_off: list[data.Process]
+    cwd: str | None
+    shell_warning: str | None
+    killed: bool
 
     @property
     def ok(self) -> bool:
@@ -79,6 +84,9 @@ class Result(Generic[T_co]):
             result.waited,
             result.attempts,
             result.cut_off or [],
+            result.cwd,
+            result.shell_warning,
+            result.killed,
         )
 
 

@@ -140,12 +140,12 @@ class Session(Scope):
         return await self._channel.call(method, {"id": worker, **params})
 
     async def detach(
-        self, body: Command, *, title: str, **given: Unpack[ProcessOptions]
+        self, body: Command, *, title: str, **given: Unpack[options.CommandOptions]
     ) -> data.Detached:
         """Start a process that belongs to nobody, and that outlives the session and the engine."""
         if isinstance(body, bodies.Task):
             raise TypeError('detach takes a command, as in detach(["redis-server"], title="db")')
-        params = options.encode("detach", given, ProcessOptions)
+        params = options.encode("detach", given, options.CommandOptions)
         params.update(body=bodies.encode(body)[0], title=title)
         return cast(data.Detached, await self._channel.call("detach", params))
 
@@ -221,6 +221,17 @@ class Session(Scope):
     async def pools(self) -> list[data.PoolRow]:
         """The engine's pools, with how many workers run and wait in each."""
         return cast(list[data.PoolRow], await self._channel.call("pools", {}))
+
+    async def reset_shell(
+        self, shell: str, *, login: bool = False, **given: Unpack[ProcessOptions]
+    ) -> None:
+        """Forget a shell's state. With `login`, then read the user's start-up files into it."""
+        params = options.encode("reset_shell", given, ProcessOptions)
+        await self._channel.call("shell.reset", {**params, "shell": shell, "login": login})
+
+    async def shells(self) -> list[data.ShellRow]:
+        """The session's shells, with the directory of each."""
+        return cast(list[data.ShellRow], await self._channel.call("shells", {}))
 
     async def stats(self, workers: Iterable[Worker] | None = None) -> list[data.Stats]:
         """The CPU, memory and ports of those that are live; by default, of all that run."""

@@ -70,7 +70,11 @@ def resize(client: Client, args: Arguments) -> None:
 
 
 def write(client: Client, args: Arguments) -> None:
-    if args.text:
+    if args.press:
+        typed = {"data": to_base64(os.fsencode(" ".join(args.text))), "encoding": "base64"}
+        params = {"id": args.id, **typed, "keys": args.press, "close": args.close or None}
+        console.show(args, client.change("write", **params))
+    elif args.text:
         data = os.fsencode(" ".join(args.text))
         ending = b"" if args.no_newline or data.endswith(b"\n") else b"\n"
         console.show(args, send(client, args.id, data + ending, args.close))

@@ -1,6 +1,8 @@
-"""`poll`, `is-done` and `logs`. None of them claims anything."""
+"""`poll`, `screen`, `is-done` and `logs`. None of them claims anything."""
 
 from __future__ import annotations
+
+from binascii import a2b_base64
 
 from brood._core.output import OutputReader, name_processes
 from brood.cli import console
@@ -35,6 +37,11 @@ def poll(client: Client, args: Arguments) -> int:
     return report_missing(args.id, missing)
 
 
+def screen(client: Client, args: Arguments) -> None:
+    shown = client.ask("screen", id=args.id)
+    console.show(args, shown, "\n".join(shown["lines"]).rstrip("\n"))
+
+
 def is_done(client: Client, args: Arguments) -> int:
     done = client.ask("is_done", id=args.id)
     console.print_json(done)
@@ -58,16 +65,21 @@ def _show(client: Client, args: Arguments, stream: str) -> int:
     where = {"id": args.id, "stream": stream}
     size = client.ask("read", **where, limit=0)["size"]
     offset = 0 if args.tail is None else max(size - args.tail, 0)
+    missing, encoding = 0, "clean" if args.clean else "text"
     if not (args.json or args.clean):
         end = None if args.follow else size
-        return copy(OutputReader(client.transport, args.id, stream, offset, end), stream)
-    missing, encoding = 0, "clean" if args.clean else "text"
+        reader = OutputReader(client.transport, args.id, stream, offset, end)
+        missing = copy(reader, stream)
+        if not (args.follow and client.ask("worker", id=args.id).get("left")):
+            return missing
+        offset, encoding = reader.offset, "base64"  # with --linger, what is left may write more
     while args.follow or offset < size:
         timeout = _LONG_POLL if args.follow else None
         chunk = client.ask("read", **where, offset=offset, encoding=encoding, timeout=timeout)
         moved = chunk["next"] > offset
         if not args.json:
-            console.write_output(console.STREAMS[stream], chunk["data"].encode())
+            data = a2b_base64(chunk["data"]) if encoding == "base64" else chunk["data"].encode()
+            console.write_output(console.STREAMS[stream], data)
         elif moved:
             console.print_json({"stream": stream, **chunk})
         missing, offset = missing + chunk["dropped"], chunk["next"]

@@ -82,6 +82,8 @@ def tell_how_service_ended(outcome: Json) -> None:
 def report_incomplete(result: Json, missing: int) -> int:
     if warning := output.cut_off_warning(result):
         console.tell(warning)
+    if warning := result.get("shell_warning"):
+        console.tell(warning)
     return report_missing(result["id"], missing)
 
 

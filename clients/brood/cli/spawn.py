@@ -20,7 +20,7 @@ def spawn(client: Client, args: Arguments) -> None:
 
 
 def detach(client: Client, args: Arguments) -> None:
-    detached = client.change("detach", **_start_params(client, args, command_body(args.command)))
+    detached = client.change("detach", **_start_params(client, args, _body(args)), shell=args.shell)
     console.show(args, detached, detached["pid"])
 
 
@@ -29,7 +29,8 @@ def spawn_params(client: Client, args: Arguments) -> Json:
     ready = {"port": args.ready_port, "pattern": args.ready_pattern, "http": args.ready_http}
     ready = {name: value for name, value in ready.items() if value is not None}
     return {
-        **worker_params(client, args, command_body(args.command)),
+        **worker_params(client, args, _body(args)),
+        "shell": args.shell,
         "service": ready if args.service or ready else None,
         "discard": args.discard or None,
         "stdin": (args.stdin and not args.pty) or None,
@@ -52,6 +53,7 @@ def worker_params(client: Client, args: Arguments, body: object) -> Json:
         "after": args.after or None,
         "retries": args.retries,
         "time_limit": args.time_limit,
+        "linger": args.linger,
         "resources": {name: n for name, n in asked.items() if n is not None} or None,
     }
 
@@ -64,6 +66,15 @@ def shell_body(command: str | bytes) -> str | Json:
 def command_body(words: list[str]) -> object:
     """One word is a shell command; several are an argv."""
     return shell_body(words[0]) if len(words) == 1 else [to_text(word) for word in words]
+
+
+def _body(args: Arguments) -> object:
+    """In a shell, several words are still run by bash, so that `cd /tmp` works unquoted."""
+    if args.shell is None or len(args.command) == 1:
+        return command_body(args.command)
+    import shlex
+
+    return shell_body(shlex.join(args.command))
 
 
 def environment_params(args: Arguments) -> Json:
@@ -91,10 +102,14 @@ def _given_environment() -> bytes:
 def _start_params(client: Client, args: Arguments, body: object) -> Json:
     if args.title is None and args.verb in ("watch", "detach"):
         raise Misuse(args.verb, "it needs a title; add -t TITLE before the command")
+    return {"body": body, "title": args.title, "key": args.key, **place_params(client, args)}
+
+
+def place_params(client: Client, args: Arguments) -> Json:
     given = environment_params(args)
     cwd = None if given["cwd"] else _directory()
     ours = caller.describe(client.endpoint, cwd, _given_environment())
-    return {"body": body, "title": args.title, "key": args.key, "caller": ours, **given}
+    return {"caller": ours, **given}
 
 
 def _directory() -> str:

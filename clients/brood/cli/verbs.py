@@ -51,12 +51,15 @@ _WORKER = (
     Option("--after ID", "start once it has succeeded, or is ready", g.worker_id, repeated=True),
     Option("--retries N", "after a failure, run it again up to this many times", g.count),
     Option("--time-limit D", "stop each attempt this long after its start", parse_duration),
+    Option("--linger D", "for `server &`: once it is idle, or after D, leave it", parse_duration),
     Option("--cpus N", "run on the cluster, with this many CPUs", g.amount),
     Option("--gpus N", "run on the cluster, with this many GPUs", g.amount),
     Option("--resource NAME=N", "run on the cluster, with this", g.resource, repeated=True),
 )
+_SHELL = Option("--shell NAME", "start from the directory and variables that this shell has")
 _SPAWN = (
     *_WORKER,
+    _SHELL,
     Option("--discard", "nobody wants its result; its owner cancels it last"),
     Option("--service", "it runs until it is stopped, and fails if it ends by itself"),
     Option("--ready-port N", "a service, ready once it listens on this port; 0: any", g.count),
@@ -98,7 +101,7 @@ GROUPS = {
              "brood watch -t errors 'tail -F app.log | grep --line-buffered ERROR'", *_SPAWN),
         Verb("detach", "spawn:detach", "Start a process that nobody owns, and print its pid.\n"
              "It has no row and no captured output, and it outlives the engine.",
-             "brood detach -t editor code .", _TITLE, *_ENVIRONMENT, _KEY, _COMMAND),
+             "brood detach -t editor code .", _TITLE, *_ENVIRONMENT, _SHELL, _KEY, _COMMAND),
     ),
     "Wait": (
         Verb("await", "waits:await_",
@@ -156,6 +159,8 @@ GROUPS = {
              "brood attempts $id", _ID),
         Verb("poll", "output:poll", "Show a worker's output so far, and its state.",
              "brood poll $id", _CLEAN, _ID),
+        Verb("screen", "output:screen", "Show what the terminal of a --pty worker shows now.",
+             "brood screen $id", _ID),
         Verb("is-done", "output:is_done", "Say whether a worker has ended: status 0, or else 1.",
              "brood is-done $id || echo 'still running'", _ID),
         Verb("logs", "output:logs", "Show a worker's output, also after its result was claimed.",
@@ -179,6 +184,7 @@ GROUPS = {
         Verb("write", "control:write", "Send a line, or else stdin, to a worker's input.",
              "brood write $id yes",
              Option("-n --no-newline", "add no newline to TEXT"),
+             Option("-p --press KEY", "instead of a newline: Enter, Up, C-c…", repeated=True),
              Option("--close", "then end its input"), _ID, Operand("[TEXT…]", "text")),
         Verb("signal", "control:signal", "Send a signal to a worker's foreground processes.",
              "brood signal $id INT", _ID, Operand("SIGNAL", "signal", g.signal_name)),
@@ -210,6 +216,13 @@ GROUPS = {
              Operand("JOBS", "jobs", g.count)),
         Verb("pool list", "pools:list_pools", "List the pools, with how many run and wait in each.",
              "brood pool list"),
+        Verb("shell reset", "shells:reset", "Forget the state of a shell that --shell has made.\n"
+             "With --login or a place, it starts again at once, from your environment.",
+             "brood shell reset --login main",
+             Option("--login", "then read your start-up files, such as ~/.bashrc"),
+             *_ENVIRONMENT, Operand("NAME", "shell", g.text)),
+        Verb("shell list", "shells:list_shells", "List the session's shells, and where each is.",
+             "brood shell list"),
     ),
     "The engine": (
         Verb("serve", "engine:serve", "Run the engine in the foreground.",
