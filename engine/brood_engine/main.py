@@ -76,14 +76,14 @@ async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], N
     if watchdog and not signals.making_way:
         watchdog.communicate(b"\n")
     if not service.restart:
-        await _stop_workers(service)  # first, so that blocked waits get the workers' results
+        await _stop_workers(service, cluster)  # first, so that blocked waits get their results
     server.stop_accepting()
     await server.end_calls()
     await server.close()
     signals.close()
     if not service.restart:
         state_dir.vacate()
-        await _stop_workers(service)  # a stop may have overruled a restart meanwhile
+        await _stop_workers(service, cluster)  # a stop may have overruled a restart meanwhile
         if cluster:
             await cluster.disband()
     engine.close()
@@ -172,9 +172,11 @@ def _within_descriptors(limits: Limits) -> Limits:
     return structs.replace(limits, max_workers=most)
 
 
-async def _stop_workers(service: Service) -> None:
+async def _stop_workers(service: Service, cluster: Cluster | None) -> None:
     engine = service.engine
     engine.may_start = False
+    if cluster:
+        await cluster.suspend()
     with engine as registry:
         grace = max((one.session.policy.grace for one in registry.sessions.values()), default=0)
         stopped = shutdown.stop_everything(registry, Stopped("engine_stopped"), service.keep_queued)

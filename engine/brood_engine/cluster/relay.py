@@ -7,4 +7,4 @@ class Relay(relay.Relay):
     def _removed(self) -> None:
         """Never called: the old relay runs its own code."""
 
-    _stir = _localised = _removed
+    deliver = collect = _stir = _localised = _removed

@@ -2,7 +2,7 @@
 
 from brood_engine.core import transitions
 from brood_engine.core.registry import Registry
-from brood_engine.core.worker import Worker
+from brood_engine.core.worker import Waiting, Worker
 from brood_protocol.data import Outcome
 
 
@@ -13,10 +13,10 @@ def stop_everything(registry: Registry, reason: Outcome, keep_queued: bool) -> l
     they can go on after losing their other children.
     """
     spared: set[int] = set()
-    pars = {number for number in registry.running if _has_queued_bodies(registry.workers[number])}
-    for number in registry.queued | pars if keep_queued else ():
+    admitted = {number for number in registry.running if _still_waits(registry.workers[number])}
+    for number in registry.queued | admitted if keep_queued else ():
         waiting, *owners = registry.lineage(registry.workers[number])
-        if all(owner.kind == "gather" or (owner.fan and owner.fan.keep_going) for owner in owners):
+        if all(map(_can_go_on, owners)):
             spared.update(worker.id for worker in (waiting, *owners))
     live = [w for w in registry.workers.values() if w.is_live and w.id not in spared]
     for worker in live:
@@ -24,6 +24,12 @@ def stop_everything(registry: Registry, reason: Outcome, keep_queued: bool) -> l
     return live
 
 
-def _has_queued_bodies(worker: Worker) -> bool:
+def _still_waits(worker: Worker) -> bool:
+    """For a node of the cluster, or with bodies that wait for a pool."""
     fan = worker.fan
-    return bool(fan and fan.each.pool and fan.keep_going and fan.born < fan.total)
+    has_queued_bodies = bool(fan and fan.each.pool and fan.keep_going and fan.born < fan.total)
+    return has_queued_bodies or isinstance(worker.state, Waiting)
+
+
+def _can_go_on(owner: Worker) -> bool:
+    return owner.kind in ("gather", "retry") or bool(owner.fan and owner.fan.keep_going)

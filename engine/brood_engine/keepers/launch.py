@@ -55,6 +55,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     grace: float
     deadline: float | None = None
     """On this machine's monotonic clock."""
+    time_limit: float | None = None
+    """For the cluster, where it counts from when the worker gets a node."""
     stream_limit: int
     report_bytes: int = 64 << 20
     """The keeper reports each time that it has stored this many more bytes."""

@@ -47,6 +47,7 @@ class Pool:
             )
 
     def acquire(self, launch: Launch) -> Link:
+        self.check(launch.resources)  # it may have been queued under an engine that had a cluster
         if not self._idle:
             return self._create()
         keeper, _ = self._idle.popitem()

@@ -12,7 +12,7 @@ from brood_engine.core import claims, shells, streams, transitions
 from brood_engine.core.model import round_seconds
 from brood_engine.core.registry import Registry
 from brood_engine.core.transitions import OK, failure
-from brood_engine.core.worker import Worker
+from brood_engine.core.worker import Waiting, Worker
 from brood_engine.keepers.link import Report
 from brood_engine.shell import dump
 from brood_engine.store import Store
@@ -58,7 +58,7 @@ def take_in(store: Store, worker: Worker, report: Report) -> list[Step]:
     if report.queued:
         with store as registry:
             transitions.wait_for_cluster(registry, worker)
-    elif report.host and report.pid and worker.host is None:
+    elif report.host and (report.host != worker.host or isinstance(worker.state, Waiting)):
         with store as registry:
             transitions.place_on_node(registry, worker, report.host)
     worker.pid = report.pid

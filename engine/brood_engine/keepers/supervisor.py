@@ -19,6 +19,7 @@ from brood_engine.keepers.link import Launcher, Link, Report
 from brood_engine.log import log
 from brood_engine.store import Store
 from brood_protocol.data import STREAMS, Panic
+from brood_protocol.errors import Refusal
 
 _MOST_TRIES = 3
 _ROUNDING = 1e-5  # so that a deadline that a keeper enforced has passed for the engine too
@@ -170,6 +171,7 @@ class Supervisor:
             resources=plan.resources,
             grace=session.policy.grace,
             deadline=deadline and deadline - store.clock.offset,
+            time_limit=worker.schedule.time_limit,
             stream_limit=store.limits.max_stream,
             report_bytes=min(max(store.limits.max_output // 64, 1 << 20), 16 << 20),
             announce=worker.is_service or worker.is_attempt or store.activity.is_awaited(worker.id),
@@ -236,7 +238,9 @@ class Supervisor:
 
     def _cannot_start(self, worker: Worker, error: Exception) -> None:
         """Whatever the cause, it fails this worker alone."""
-        if isinstance(error, OSError):
+        if isinstance(error, Refusal):
+            message = error.message
+        elif isinstance(error, OSError):
             reason = error.strerror or error
             message = f"no keeper could be started: {reason}; let some workers end first"
             log.warning("no keeper could be started for worker %d: %s", worker.id, reason)

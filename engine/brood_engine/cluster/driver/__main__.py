@@ -55,12 +55,16 @@ class Driver:
             self._recover(message[1])
         elif verb == "shut_down":
             self._tasks.create_task(self._shut_down())
+        elif verb == "suspend":
+            for waiting in self._workers.values():
+                waiting.suspend()
+            self._engine.send("", message)
         elif verb == "start":
             if unsent := self._workers.get(name):
                 unsent.release()
             new = self._workers[name] = RemoteWorker(name, self._context)
             new.start(msgspec.convert(message[1], Launch))
-            new.check(self._context.nodes)
+            new.check(self._context.placements.nodes)
         elif worker := self._workers.get(name):
             if verb == "release":
                 self._workers.pop(name).release()
@@ -78,7 +82,8 @@ class Driver:
     async def _release_forgotten(self, relay: RelayClient) -> None:
         await relay.answered.wait()
         for name in relay.found:
-            if name not in self._workers:
+            # After a power cut, a record may have lost its word that the command was sent.
+            if name not in self._workers or "sent" not in self._context.records.read(name):
                 relay.send(name, ("release",))
 
     async def _watch_nodes(self) -> None:
@@ -89,8 +94,8 @@ class Driver:
                 for node in await asyncio.to_thread(ray.nodes)
                 if node["Alive"]
             }
-            if nodes != self._context.nodes:
-                self._context.nodes = nodes
+            if nodes != self._context.placements.nodes:
+                self._context.placements.set_nodes(nodes)
                 self._engine.send("", ("nodes", nodes))
                 for worker in self._workers.values():
                     worker.check(nodes)

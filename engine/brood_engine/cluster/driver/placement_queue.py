@@ -1,34 +1,58 @@
-"""Workers that wait for resources. Each asks Ray for a group, and the oldest gets the next one.
+"""Workers that wait for resources. Among those that ask for the same, the oldest goes first.
 
-Ray takes up to a second to offer freed resources again, so a freed group goes straight to the next
-worker that asks for the same, as Ray's own leases do. A group is reused for a few seconds at most,
-so that other requests, and other users of the cluster, get their turn.
+Making a group costs far more than a short job, and Ray takes up to a second to offer freed
+resources again. So a freed group goes straight to the next worker that asks for the same, as Ray's
+own leases do, and no more groups are asked for than the cluster could grant at once. A group is
+reused for a few seconds at most, so that other requests, and other users, get their turn.
 """
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable
 
 from ray.exceptions import RayError
 
 from brood_engine.cluster.driver.placement_groups import Group
-from brood_engine.cluster.shared.resources import Bundle
+from brood_engine.cluster.shared.resources import Bundle, Nodes, room_for
 
 _REUSABLE_FOR = 5.0
-_KEPT_IDLE = 0.1
+_KEPT_UNUSED = 0.1
+
+_Waiter = asyncio.Future[Group]
 
 
 class _Queue:
-    def __init__(self) -> None:
-        self.waiters: dict[asyncio.Future[Group], Callable[[], None]] = {}
+    def __init__(self, bundle: Bundle, nodes: Nodes) -> None:
+        self.bundle, self.room = bundle, room_for(bundle, nodes)
+        self.waiters: dict[_Waiter, None] = {}
+        self.untold: dict[_Waiter, Callable[[], None]] = {}
+        """The waiters that have not been told that they are queued."""
         self.requests: dict[Group, asyncio.Task[None]] = {}
-        self.told: set[asyncio.Future[Group]] = set()
+        self.trimming: asyncio.TimerHandle | None = None
+
+    def next_waiter(self) -> _Waiter | None:
+        waiter = next((waiter for waiter in self.waiters if not waiter.done()), None)
+        if waiter:
+            self.remove(waiter)
+        return waiter
+
+    def remove(self, waiter: _Waiter) -> None:
+        self.waiters.pop(waiter, None)
+        self.untold.pop(waiter, None)
 
 
 class PlacementQueue:
     def __init__(self) -> None:
+        self.nodes: Nodes = {}
         self._queues: dict[frozenset[tuple[str, float]], _Queue] = {}
         self._idle: dict[Group, asyncio.TimerHandle] = {}
+
+    def set_nodes(self, nodes: Nodes) -> None:
+        self.nodes = nodes
+        for queue in self._queues.values():
+            queue.room = room_for(queue.bundle, nodes)
+            self._rebalance(queue)
 
     async def take(self, bundle: Bundle, queued: Callable[[], None]) -> Group:
         """`queued` is called if there is no room just now. Raises ValueError or a RayError."""
@@ -38,10 +62,12 @@ class PlacementQueue:
                 return group
         for group in list(self._idle):
             self._remove_idle(group)
-        queue = self._queues.setdefault(key := frozenset(bundle.items()), _Queue())
-        waiter: asyncio.Future[Group] = asyncio.get_running_loop().create_future()
-        queue.waiters[waiter], group = queued, Group.request(bundle)
-        queue.requests[group] = asyncio.create_task(self._request(queue, group))
+        if (key := frozenset(bundle.items())) not in self._queues:
+            self._queues[key] = _Queue(bundle, self.nodes)
+        queue = self._queues[key]
+        waiter: _Waiter = asyncio.get_running_loop().create_future()
+        queue.waiters[waiter], queue.untold[waiter] = None, queued
+        self._rebalance(queue)
         try:
             return await waiter
         except asyncio.CancelledError:
@@ -49,23 +75,20 @@ class PlacementQueue:
                 self.give_back(waiter.result())
             raise
         finally:
-            queue.waiters.pop(waiter, None)
-            queue.told.discard(waiter)
+            queue.remove(waiter)
             self._rebalance(queue)
-            if not queue.waiters and self._queues.get(key) is queue:
-                del self._queues[key]
 
     def give_back(self, group: Group) -> None:
         queue = self._queues.get(frozenset(group.bundle.items()))
         if time.monotonic() > group.granted + _REUSABLE_FOR:
             group.remove()
-        elif queue and (waiter := _next_waiter(queue)):
+        elif queue and (waiter := queue.next_waiter()):
             waiter.set_result(group)
-        elif self._queues:
+        elif any(other.waiters for other in self._queues.values()):
             group.remove()
         else:
             loop = asyncio.get_running_loop()
-            self._idle[group] = loop.call_later(_KEPT_IDLE, self._remove_idle, group)
+            self._idle[group] = loop.call_later(_KEPT_UNUSED, self._remove_idle, group)
 
     def _remove_idle(self, group: Group) -> None:
         self._idle.pop(group).cancel()
@@ -77,26 +100,34 @@ class PlacementQueue:
         except (RayError, ValueError) as error:
             del queue.requests[group]
             group.remove()
-            if waiter := _next_waiter(queue):
+            if waiter := queue.next_waiter():
                 waiter.set_exception(error)
         else:
             del queue.requests[group]
             self.give_back(group)
+        self._rebalance(queue)
 
     def _rebalance(self, queue: _Queue) -> None:
+        while len(queue.requests) < min(len(queue.waiters), max(queue.room, 1)):
+            group = Group.request(queue.bundle)
+            queue.requests[group] = asyncio.create_task(self._request(queue, group))
+        if queue.untold:
+            undecided = sum(not group.waits for group in queue.requests)
+            hopeful = set(itertools.islice(queue.waiters, undecided))
+            for waiter in [waiter for waiter in queue.untold if waiter not in hopeful]:
+                queued = queue.untold.pop(waiter)
+                if not waiter.done():
+                    queued()
+        # Not at once, since the next worker often comes in a moment.
+        if len(queue.requests) >= len(queue.waiters) and not queue.trimming:
+            loop = asyncio.get_running_loop()
+            queue.trimming = loop.call_later(_KEPT_UNUSED, self._trim, queue)
+
+    def _trim(self, queue: _Queue) -> None:
+        queue.trimming = None
         while len(queue.requests) > len(queue.waiters):
             group, request = queue.requests.popitem()
             request.cancel()
             group.remove()
-        undecided = sum(not group.waits for group in queue.requests)
-        for waiter, queued in list(queue.waiters.items())[undecided:]:
-            if not waiter.done() and waiter not in queue.told:
-                queue.told.add(waiter)
-                queued()
-
-
-def _next_waiter(queue: _Queue) -> asyncio.Future[Group] | None:
-    waiter = next((waiter for waiter in queue.waiters if not waiter.done()), None)
-    if waiter:
-        del queue.waiters[waiter]
-    return waiter
+        if not queue.waiters and self._queues.get(key := frozenset(queue.bundle.items())) is queue:
+            del self._queues[key]

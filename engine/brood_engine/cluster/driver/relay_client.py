@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+import marshal
 import os
 import time
 from collections.abc import Callable
@@ -21,11 +22,15 @@ from brood_keeper.contract import Message
 _RETRY_PAUSE = 0.25
 _CLOSE_WAIT = 15.0
 _LONGEST_IDLE = 300.0
+_LULL = 0.02
+"""How long a call that is not urgent waits for a message to share it with."""
 
 _RelayActor: Any = ray.remote(Relay)
 
 
 class _Worker(Protocol):
+    is_over: bool
+
     def receive(self, message: Message, lag: float) -> None: ...
 
     def lose(self) -> None: ...
@@ -48,7 +53,10 @@ class RelayClient:
         self._epoch = epoch
         self._actor: Any = None
         self._outbox: Batch = []
-        self._posted = asyncio.Event()
+        self._batches = itertools.count(1)
+        self._is_collecting = False
+        self._to_collector, self._to_deliverer = asyncio.Event(), asyncio.Event()
+        self._later: asyncio.TimerHandle | None = None
         self._tunnels = Tunnels(self.send)
 
     def find_relay(self) -> Any:
@@ -69,7 +77,7 @@ class RelayClient:
         """Carry messages both ways until the relay is gone."""
         try:
             self._actor = await asyncio.to_thread(relay)
-            version, self.found = await self._call("attach")
+            version, self.found = await self._call("attach", self._epoch)
             self.outdated = version < contract.VERSION and relay == self.find_relay
             if version != contract.VERSION and not self.outdated:
                 raise ValueError("its version of Brood does not match the engine's")
@@ -85,10 +93,25 @@ class RelayClient:
             worker.lose()
         await self._kill()
 
-    def send(self, name: str | int, message: Message) -> None:
+    def send(self, name: str | int, message: Message, can_wait: bool = False) -> None:
         self._outbox.append((name, message))
-        self._posted.set()
         self.used = time.monotonic()
+        if can_wait:
+            self._post_later()
+        else:
+            self._post()
+
+    def _post_later(self) -> None:
+        self._later = self._later or asyncio.get_running_loop().call_later(_LULL, self._post)
+
+    def _post(self) -> None:
+        self._cancel_later()
+        (self._to_deliverer if self._is_collecting else self._to_collector).set()
+
+    def _cancel_later(self) -> None:
+        if self._later:
+            self._later.cancel()
+            self._later = None
 
     async def close(self) -> None:
         await self.answered.wait()
@@ -106,20 +129,39 @@ class RelayClient:
         """Retries until the relay answers, or Ray declares it dead."""
         while True:
             try:
-                return await getattr(self._actor, method).remote(self._epoch, *arguments)
+                return await getattr(self._actor, method).remote(*arguments)
             except ActorUnavailableError:
                 await asyncio.sleep(_RETRY_PAUSE)
 
     async def _deliver(self) -> None:
-        for number in itertools.count(1):
-            await self._posted.wait()
-            self._posted.clear()
-            batch, self._outbox = self._outbox, []
-            await self._call("deliver", number, batch)
+        """For what cannot wait until the relay has answered the call that collects."""
+        while True:
+            await self._to_deliverer.wait()
+            self._to_deliverer.clear()
+            if self._outbox:
+                await self._exchange(collect=0)
+
+    async def _exchange(self, collect: int) -> Any:
+        if self.outdated and collect:  # version 1 has a call for each direction
+            self._to_deliverer.set()
+            return await self._call("collect", self._epoch, collect)
+        self._cancel_later()
+        batch, self._outbox = self._outbox, []
+        delivery = self._epoch, next(self._batches) if batch else 0, batch
+        if self.outdated:
+            return await self._call("deliver", *delivery)
+        return marshal.loads(await self._call("exchange", marshal.dumps((*delivery, collect))))
 
     async def _collect(self) -> None:
         for number in itertools.count(1):
-            their_time, batch = await self._call("collect", number)
+            await asyncio.sleep(0)  # for a worker that has just been handed a group
+            if all(worker.is_over for worker in self.workers.values()):
+                self._post_later()  # it must still be called, or its death would go unseen
+                await self._to_collector.wait()
+            self._to_collector.clear()
+            self._is_collecting = True
+            their_time, batch = await self._exchange(number)
+            self._is_collecting = False
             if not batch:
                 raise ValueError(
                     "another engine, with a copy of this state folder, has taken its relay"

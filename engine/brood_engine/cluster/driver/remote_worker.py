@@ -37,7 +37,6 @@ class Context:
     stream_limit: int
     records: Records = field(default_factory=Records)
     placements: PlacementQueue = field(default_factory=PlacementQueue)
-    nodes: Nodes = field(default_factory=dict)
 
 
 class RemoteWorker:
@@ -53,6 +52,9 @@ class RemoteWorker:
         self._mirrors: dict[Stream, Mirror] = {}
         self._ending: Report | None = None
         """Once the engine has this report it owns the output, which must not be written again."""
+        self._was_queued = False
+        self.is_over = False
+        """Its processes have ended, so no more news of it will come."""
 
     def start(self, launch: Launch) -> None:
         self._launch, self._bundle = launch, bundle_of(launch.resources or {})
@@ -87,6 +89,13 @@ class RemoteWorker:
         if nodes and self._launch and (reason := why_infeasible(self._bundle, nodes)):
             self._end_unstarted(unstartable=(126, reason))
 
+    def suspend(self) -> None:
+        """If it still waits for a node, it is left for the next driver to place."""
+        if self._launch and self._task:
+            self._task.cancel()
+            self._free_resources(reusable=False)
+            self._report_queued(self._launch.worker)
+
     def release(self) -> None:
         self._launch = None
         self._free_resources(reusable=False)
@@ -94,7 +103,7 @@ class RemoteWorker:
             self._task.cancel()
         if self._relay:
             del self._relay.workers[self.name]
-            self._relay.send(self.name, ("release",))
+            self._relay.send(self.name, ("release",), can_wait=self.is_over)
 
     def receive(self, message: Message, lag: float) -> None:
         """From the relay. Adding `lag` converts its node's times to this machine's clock."""
@@ -117,13 +126,18 @@ class RemoteWorker:
     def _send_report(self, report: Report) -> None:
         self._send(("report", plain(report)))
 
+    def _report_queued(self, worker: int) -> None:
+        self._was_queued = True
+        self._send_report(Report(worker, queued=True))
+
     def _send_lost(self, node: str, why: str | None) -> None:
         self._free_resources(reusable=False)
         self._send(("lost", f"its node {node[:12]} was lost" + (f" ({why})" if why else "")))
 
     def _free_resources(self, reusable: bool) -> None:
+        """It is `reusable` only if the record no longer names the group."""
         group, self.group = self.group, None
-        if group and reusable and self._record(group=None):
+        if group and reusable:
             self._context.placements.give_back(group)
         elif group:
             group.remove()
@@ -140,12 +154,12 @@ class RemoteWorker:
         context, devices = self._context, None
         try:
             group = self.group = await context.placements.take(
-                self._bundle, lambda: self._send_report(Report(worker, queued=True))
+                self._bundle, lambda: self._report_queued(worker)
             )
-            relay = context.relays.on(node := group.node)
+            relay, nodes = context.relays.on(node := group.node), context.placements.nodes
             if "GPU" in group.bundle:
                 devices = (await group.devices()).encode()
-            elif node in context.nodes and "GPU" in context.nodes[node][1]:
+            elif node in nodes and "GPU" in nodes[node][1]:
                 devices = b""  # it asked for no GPU, so it sees none
             await relay.answered.wait()
             if relay.outdated:
@@ -166,6 +180,10 @@ class RemoteWorker:
             self._end_unstarted(cause="timed_out")
             return
         self._launch = None
+        if launch.time_limit is not None:
+            remaining = min(launch.time_limit, remaining or launch.time_limit)
+        if self._was_queued or launch.time_limit is not None:
+            self._send_report(Report(worker, host=node, spoke=time.monotonic()))
         if devices is not None:
             environ = (launch.env.environ or b"") + b"\0CUDA_VISIBLE_DEVICES=" + devices
             launch = structs.replace(launch, env=structs.replace(launch.env, environ=environ))
@@ -250,9 +268,12 @@ class RemoteWorker:
             failed=report.failed and report.failed + lag,
             ended=report.ended and report.ended + lag,
         )
+        self.is_over, news = not report.alive, {}
         if ended and not self._ending:
-            self._ending = report
-            self._record(ending=plain(report))
-        if not report.alive:
-            self._free_resources(reusable=True)
+            self._ending, news["ending"] = report, plain(report)
+        if self.is_over and self.group:
+            news["group"] = None
+        is_recorded = bool(news) and self._record(**news)
+        if self.is_over:
+            self._free_resources(reusable=is_recorded)
         self._send_report(report)

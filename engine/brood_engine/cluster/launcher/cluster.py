@@ -51,11 +51,11 @@ class Cluster:
         self._connection: Connection | None = None
         self._driver: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
-        self._closing = False
+        self._closing = self._is_suspended = False
 
     async def join(self, insist: bool) -> None:
-        """Failure is fatal only if `insist`, and there are no remote workers to account for."""
-        insist = insist and not self._links
+        """Failure is fatal only if `insist`, and there are no started workers to account for."""
+        insist = insist and not any(map(self._records.read, self._links))
         try:
             self._start_driver()
         except OSError as error:
@@ -99,10 +99,17 @@ class Cluster:
         links = list(self._links.values())
         local = await self._local.recover(rebooted)
         await self._until(lambda: all(link.known or link.lost for link in links), _RECOVERY_WAIT)
-        if rebooted:  # the records cannot be trusted; releasing a link ends what it still runs
-            for link in links:
+        for link in links if rebooted else ():
+            # Releasing a link ends what it still runs. One that never ran may wait on.
+            if not (link.known and link.began is None):
                 link.known, link.lost, link.report = False, REBOOTED, None
         return [*local, *links]
+
+    async def suspend(self) -> None:
+        """The workers that wait for a node now will not get one from this driver."""
+        self._is_suspended = False
+        self._send("", ("suspend",))
+        await self._until(lambda: self._is_suspended or not self._connection, _RECOVERY_WAIT)
 
     async def disband(self) -> None:
         """The engine is stopping for good: leave nothing on the cluster."""
@@ -132,6 +139,8 @@ class Cluster:
             self._nodes, self._join_error = message[1], None
         elif message[0] == "failed":
             self._join_error = message[1]
+        elif message[0] == "suspend":
+            self._is_suspended = True
         self._changed.set()
 
     async def _until(self, condition: Callable[[], bool], timeout: float | None) -> bool:

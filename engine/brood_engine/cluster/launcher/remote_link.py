@@ -51,7 +51,7 @@ class RemoteLink(Link):
             self.lose("its keeper is gone")
         else:
             super().receive(message)
-            if self.report and self.report.host:
+            if self.report and self.report.pid:
                 self._launch = None
 
     def resend(self) -> None:

@@ -1,13 +1,15 @@
 """The actor on each node. It runs keepers as an engine does, in a private state folder.
 
-The driver has one `deliver` and one `collect` in flight, so messages keep their order and output
-moves no faster than it is stored. Both are numbered, so a call whose fate is unknown can be made
-again. A driver's `epoch` is greater than that of any before it, whose late calls do nothing.
+A call through Ray costs more than a short job does, so one call, `exchange`, can both deliver a
+batch of messages and collect one. Only one call collects at a time, so output moves no faster than
+it is stored. Batches are numbered, so they keep their order, and a call whose fate is unknown can
+be made again. A driver's `epoch` exceeds that of any before it, whose late calls do nothing.
 """
 
 import asyncio
 import contextlib
 import functools
+import marshal
 import os
 import socket
 import tempfile
@@ -36,6 +38,7 @@ Batch = list[tuple[str | int, Message]]
 """A worker's messages go by the name of its link, and a tunnel's by its number."""
 
 _BATCH_BYTES = 2 << 20
+_SHORT_JOB = 0.003
 
 
 class Relay:
@@ -53,6 +56,7 @@ class Relay:
         self._tunnels = Tunnels(self._post)
         self._news = asyncio.Event()
         self._epoch = self._delivered = self._collected = 0
+        self._early: dict[int, Batch] = {}
         self._last: Batch = []
         self._server: asyncio.Server | None = None
         """uvloop closes a server that nothing refers to."""
@@ -73,16 +77,31 @@ class Relay:
             for worker in self._workers.values():
                 worker.suspend()
             self._epoch, self._delivered, self._collected = epoch, 0, 0
-            self._outbox, self._last = [], []
+            self._outbox, self._early, self._last = [], {}, []
             self._news.set()
         if first:
             await self._open()
         return contract.VERSION, list(self._workers)
 
-    async def deliver(self, epoch: int, number: int, batch: Batch) -> None:
-        if (epoch, number) != (self._epoch, self._delivered + 1):
-            return
-        self._delivered = number
+    async def exchange(self, request: bytes) -> bytes:
+        """Marshalled both ways, since Ray carries bytes faster than it pickles.
+
+        It takes the epoch, the number of a batch, that batch, and the number of the one to collect.
+        A number is 0 if there is no such batch. It gives the time on the clock that stamped the
+        reports, and the collected batch.
+        """
+        epoch, number, batch, collect = marshal.loads(request)
+        if epoch == self._epoch and number > self._delivered:
+            self._early[number] = batch
+            while next_batch := self._early.pop(self._delivered + 1, None):
+                self._delivered += 1
+                self._deliver(next_batch)
+        if collect and (new := [n for n, m in batch if m[0] == "start" and not m[1]["announce"]]):
+            await self._until_over(new)
+        news = await self._collect(epoch, collect) if collect else []
+        return marshal.dumps((time.monotonic(), news))
+
+    def _deliver(self, batch: Batch) -> None:
         for name, message in batch:
             if isinstance(name, int):
                 self._tunnels.receive(name, message)
@@ -93,15 +112,24 @@ class Relay:
             elif worker := self._workers.get(name):
                 worker.handle(message)
 
-    async def collect(self, epoch: int, number: int) -> tuple[float, Batch]:
-        """Waits for news. Also gives the time on the clock that stamped the reports."""
+    async def _until_over(self, started: list[str]) -> None:
+        """Give new workers a moment, so that short ones share a reply."""
+        workers = [worker for name in started if (worker := self._workers.get(name))]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SHORT_JOB):
+                while any(worker.alive for worker in workers):
+                    self._news.clear()
+                    await self._news.wait()
+
+    async def _collect(self, epoch: int, number: int) -> Batch:
+        """Waits for news."""
         while epoch == self._epoch and number > self._collected:
             if batch := self._next_batch():
                 self._collected, self._last = number, batch
             else:
                 self._news.clear()
                 await self._news.wait()
-        return time.monotonic(), self._last if epoch == self._epoch else []
+        return self._last if epoch == self._epoch else []
 
     async def close(self) -> None:
         """Returns once nothing of ours is left on this node."""
@@ -148,7 +176,7 @@ class Relay:
     def _start(self, name: str, launch: Launch, remaining: float | None) -> None:
         """`remaining` stands for the deadline, which is on another machine's clock."""
         deadline = None if remaining is None else time.monotonic() + remaining
-        launch = structs.replace(launch, deadline=deadline)
+        launch = structs.replace(launch, deadline=deadline, resources=None)
         try:
             link = self._pool.acquire(launch)
         except OSError:

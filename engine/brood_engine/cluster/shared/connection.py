@@ -8,6 +8,7 @@ To the driver, besides a keeper's messages:
     (name, ("measure", ticket))
     (name, ("answers_http", ticket, address, port, path))
     (name, ("release",))
+    ("", ("suspend",))           place none of the workers that wait now; it is answered in kind
     ("", ("shut_down",))         remove all that this engine has on the cluster, and exit
 
 To the engine:
@@ -52,15 +53,20 @@ class Connection(asyncio.Protocol):
             transport.close()
 
     def send(self, name: str, message: Message) -> None:
-        if self._transport is None:
-            self._unsent += contract.pack((name, message))
-        elif not self._transport.is_closing():
-            self._transport.write(contract.pack((name, message)))
+        """What is sent in one turn of the loop arrives together, and so takes one commit."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent += contract.pack((name, message))
+
+    def _flush(self) -> None:
+        if self._transport:
+            if not self._transport.is_closing():
+                self._transport.write(bytes(self._unsent))
+            self._unsent.clear()
 
     def connection_made(self, transport: asyncio.WriteTransport) -> None:  # type: ignore[override]
         self._transport = transport
-        transport.write(bytes(self._unsent))
-        self._unsent.clear()
+        self._flush()
 
     def data_received(self, data: bytes) -> None:
         self._received += data

@@ -28,6 +28,11 @@ def bundle_of(resources: dict[str, float]) -> Bundle:
     return bundle or ({"memory": 1} if resources else {"CPU": 1})
 
 
+def room_for(bundle: Bundle, nodes: Nodes) -> int:
+    """How many of it the nodes could hold at once, if they were idle."""
+    return sum(min(int(has.get(k, 0) / n) for k, n in bundle.items()) for _, has in nodes.values())
+
+
 def why_infeasible(bundle: Bundle, nodes: Nodes) -> str | None:
     """Why no node could run it, even if it were idle."""
     for _, has in nodes.values():
