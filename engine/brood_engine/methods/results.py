@@ -20,6 +20,7 @@ from brood_protocol.errors import Failed
 from brood_protocol.params import Encoding
 
 _VALUE_PIECE = 1 << 20
+_LONG_TEXT = 1024
 _TIME_SLICE = 0.005
 
 
@@ -47,10 +48,18 @@ async def _streams(call: Call, worker: Worker, view: View) -> tuple[Output, Outp
     limit = call.allow(view.limit, worker.stdout.size, worker.stderr.size)
     outputs, final = call.engine.outputs, worker.output_is_final
     how = final, limit, view.encoding, worker.has_pty
-    return (
-        await views.output(outputs, worker.source("stdout"), *how),
-        await views.output(outputs, worker.source("stderr"), *how),
-    )
+    stdout = await views.output(outputs, worker.source("stdout"), *how)
+    stderr = await views.output(outputs, worker.source("stderr"), *how)
+    return _encoded(call, stdout), _encoded(call, stderr)
+
+
+def _encoded(call: Call, output: Output) -> Output:
+    """Escapes can make text six times as long. Encoding it now spreads that work and counts it."""
+    if len(output.data) < _LONG_TEXT:
+        return output
+    text = msgspec.json.encode(output.data)
+    call.reserve(len(text) - len(output.data))
+    return structs.replace(output, data=msgspec.Raw(text))
 
 
 async def _with_value(call: Call, outcome: Outcome, source: Source) -> Outcome:

@@ -9,7 +9,7 @@ from brood_protocol.errors import Timeout
 from brood_protocol.methods import Method
 from brood_protocol.params import DEFAULT_LIMIT, Params
 
-_MOST_UNSENT = 64 << 20
+_MOST_UNSENT = 32 << 20
 _MOST_UNSENT_IN_ALL = 256 << 20
 _SMALLEST_VIEW = 256
 _MOST_VALUES = 32 << 20
@@ -37,25 +37,28 @@ class Call(KeyedCall):
     def allow(self, limit: int | None, *sizes: int) -> int:
         """The limit to use for a view of streams of these sizes, which bounds the engine's memory.
 
-        The more is waiting to be sent on this connection, the less a view shows. What waits on
-        other connections shrinks a view too, but never below the default limit.
+        Once much is waiting to be sent on this connection, a view shows very little. What waits
+        on other connections shrinks a view too, but never below the default limit.
         """
-        room = max((_MOST_UNSENT - self.peer.unsent()) // 2, _SMALLEST_VIEW)
-        limit = min(DEFAULT_LIMIT if limit is None else limit, room)
+        limit = DEFAULT_LIMIT if limit is None else limit
+        if self.peer.unsent() >= _MOST_UNSENT:
+            limit = min(limit, _SMALLEST_VIEW)
         if limit > DEFAULT_LIMIT and max(sizes) > DEFAULT_LIMIT:
             unsent = sum(peer.unsent() for peer in self.service.peers)
             limit = min(limit, max((_MOST_UNSENT_IN_ALL - unsent) // 2, DEFAULT_LIMIT))
-        shown = sum(min(size, limit) for size in sizes)
-        self._reserved += shown
-        self.peer.reserved += shown
+        self.reserve(sum(min(size, limit) for size in sizes))
         return limit
+
+    def reserve(self, size: int) -> None:
+        """Count bytes as waiting to be sent, until the reply is made."""
+        self._reserved += size
+        self.peer.reserved += size
 
     def allow_value(self, size: int) -> bool:
         """Whether the reply has room for a value. One alone always fits, unless much is unread."""
         has_room = self._value_bytes + size <= _MOST_VALUES and self.peer.unsent() < _MOST_UNSENT
         if has_room or size <= _SMALLEST_VIEW:
             self._value_bytes += size
-            self._reserved += size
-            self.peer.reserved += size
+            self.reserve(size)
             return True
         return False
