@@ -1,205 +1,202 @@
-"""What each of the six tools does."""
+"""What each of the six tools does. Each fills in the Draft of its reply."""
 
 import asyncio
 import contextlib
 import os
+from typing import Any
 
 from brood._core.client import new_key
-from brood.errors import InvalidParams
-from brood.tools import arguments, waits, wording
-from brood.tools.arguments import BadCall, Until
-from brood.tools.keys import keystrokes
+from brood.tools import arguments, environment, waits, wording
+from brood.tools.arguments import BadCall
 from brood.tools.lines import Lines
-from brood.tools.report import report
+from brood.tools.listing import listing
+from brood.tools.report import Reporter, room_for
 from brood.tools.selection import select
-from brood.tools.session import EngineSession, reason
-from brood.tools.tracker import ROOM, Draft, Reply, ReplyTracker
-from brood_common.text import printable
+from brood.tools.session import SHELL, EngineSession, is_server, own
+from brood.tools.tracker import Draft, ReplyTracker
+from brood.tools.waits import Finding
 from brood_protocol.data import Done, WorkerRow
 
-_PLAIN: dict[str, str | None] = {
-    **dict.fromkeys(("PAGER", "GIT_PAGER", "GH_PAGER", "MANPAGER", "SYSTEMD_PAGER"), "cat"),
-    **dict.fromkeys(("FORCE_COLOR", "CLICOLOR_FORCE", "COLORTERM", "COLUMNS", "LINES")),
-    "AWS_PAGER": "",
-    "NO_COLOR": "1",
-    "CLICOLOR": "0",
-    "PYTHONUNBUFFERED": "1",  # or a server's "ready" would sit in its buffer
-    "PYTHON_BASIC_REPL": "1",  # the new one indents what is typed, and redraws at each key
-}
 _TERMINAL = {"rows": 24, "cols": 200}
-_ANSWERED = Until(idle=0.5)
+_LINGER = 2  # seconds for which a busy background process can delay the reply to `server &`
 _LEAST_WRITE_WAIT = 3
-
-
-class _Unusable(str):
-    """A remark that `until` was refused, which makes the reply an error."""
+_INTERRUPT = ("c-c", "ctrl-c", "ctrl+c", "^c", "\x03")
 
 
 class Actions:
     def __init__(self, engine: EngineSession, tracker: ReplyTracker) -> None:
-        self._engine, self._tracker, self._lines = engine, tracker, Lines(engine)
+        self._engine, self._tracker = engine, tracker
+        self._lines, self._raw_lines = Lines(engine, raw=False), Lines(engine, raw=True)
+        self._reporter = Reporter(engine, tracker, self._lines)
         self._starting: set[asyncio.Task[WorkerRow]] = set()
 
-    async def run(self, given: arguments.Run, key: str | None) -> Reply:
-        title, command, cwd, timeout, until, interactive, deadline = (
-            given.title,
-            given.command,
-            given.cwd,
-            given.timeout,
-            given.until,
-            given.interactive,
-            given.deadline,
-        )
-        spawn = self._engine.call(
-            "spawn",
-            body=command,
-            title=title,
-            key=key or new_key(),
-            owner=None,
-            cwd=os.path.join(self._engine.cwd or "", os.path.expanduser(cwd or "")) or None,
-            deadline=deadline,
-            merge=True,
-            pty=_TERMINAL if interactive else None,
-            env={**_PLAIN, "TERM": "xterm" if interactive else "dumb"},
-        )
-        spawned: asyncio.Task[WorkerRow] = asyncio.create_task(spawn)
+    async def run(self, given: arguments.Run, draft: Draft) -> None:
+        env = {**(environment.for_terminal() if given.interactive else {}), **(given.env or {})}
+        params = {
+            "body": given.command,
+            "title": " ".join(given.title.split()) or None,
+            "shell": SHELL,
+            "cwd": os.path.expanduser(given.cwd) if given.cwd else None,
+            "env": env or None,
+            "key": draft.key or new_key(),
+        }
+        if given.detach:
+            draft.text = await self._detach(given, params)
+            return
+        draft.about = {0}
+        spawned = asyncio.create_task(self._spawn(given, params))
         try:
             worker = (await asyncio.shield(spawned)).id
-            with self._tracker.holding_notices([worker]):
-                if until or not interactive:
-                    remark = await self._wait(worker, until, timeout, 0)
-                elif await waits.for_prompt(self._engine, worker, timeout):
-                    remark = f"It seems to wait for input; answer with send(id={worker}, text=…)."
-                else:
-                    remark = ""
-                return await self._tell({worker: remark})
+            draft.about = {worker}
+            if given.until:
+                wait = waits.for_condition(self._engine, worker, given.until, given.seconds, 0)
+            elif given.service:
+                wait = waits.for_service(self._engine, worker, given.seconds)
+            elif given.interactive:
+                wait = waits.for_prompt(self._engine, worker, given.seconds)
+            else:
+                wait = waits.for_end(self._engine, worker, given.seconds)
+            await self._reporter.write(draft, {worker: await wait}, given.max_output, titled=False)
         except asyncio.CancelledError:
             self._starting.add(spawned)
             spawned.add_done_callback(self._note_interrupted)
             raise
 
-    async def await_(self, given: arguments.Await) -> Reply:
-        ids, any, until, timeout = given.ids, given.any, given.until, given.timeout
-        workers = list(dict.fromkeys(ids or [])) or await self._uncollected()
-        if not workers:
-            return await self._tracker.deliver(Draft("There is nothing to await."))
-        for worker in workers:
-            await self._engine.row(worker)  # a wrong id is refused before the wait, not after it
-        if any:
-            workers = [w for w in workers if w not in self._tracker.collected] or workers
-        with self._tracker.holding_notices(workers):
-            tasks = {w: asyncio.create_task(self._wait(w, until, timeout)) for w in workers}
-            try:
-                when = asyncio.FIRST_COMPLETED if any else asyncio.ALL_COMPLETED
-                await asyncio.wait(tasks.values(), return_when=when)
-                remarks = {w: task.result() if task.done() else "" for w, task in tasks.items()}
-            finally:
-                for task in tasks.values():
-                    task.cancel()
-            return await self._tell(remarks)
-
-    async def output(self, given: arguments.Output) -> Reply:
-        id, grep, tail, from_line = given.id, given.grep, given.tail, given.from_line
-        row = await self._engine.row(id)
-        if grep is None and tail is None and from_line is None:
-            with self._tracker.holding_notices([id]):
-                return await self._tell({id: ""})
-        status = wording.status(row)
-        room = ROOM - len(status.encode()) - 1
-        lines = await select(self._lines, id, grep, tail, from_line or 1, room)
-        return await self._tracker.deliver(Draft(f"{status} {lines}"))
-
-    async def send(self, given: arguments.Send) -> Reply:
-        id, text, keys, until, timeout = (
-            given.id,
-            given.text,
-            given.keys,
-            given.until,
-            given.timeout,
-        )
-        if not (typed := keystrokes(text, keys or [])):
-            raise BadCall("give `text` or `keys`; to wait without typing, use await")
-        row = await self._engine.row(id)
-        with self._tracker.holding_notices([id]):
-            if isinstance(row.state, Done):
-                return await self._tell({id: "It had ended, so nothing was sent."}, failed=True)
-            offset = await self._type(row, typed, max(timeout, _LEAST_WRITE_WAIT))
-            return await self._tell({id: await self._wait(id, until or _ANSWERED, timeout, offset)})
-
-    async def cancel(self, given: arguments.Cancel) -> Reply:
-        ids, all = given.ids, given.all
-        if all == bool(ids):
-            raise BadCall("give either `ids` or all=true")
-        if ids:
-            rows = [await self._engine.row(worker) for worker in dict.fromkeys(ids)]
+    async def await_(self, given: arguments.Await, draft: Draft) -> None:
+        if workers := list(dict.fromkeys(given.ids or [])):
+            for worker in workers:
+                await self._engine.row(worker)  # a wrong id is refused before the wait
         else:
-            rows = [
-                row
-                for row in await self._tracker.own_rows()
-                if row.left or not isinstance(row.state, Done)
-            ]
-        if not rows:
-            return await self._tracker.deliver(Draft("Nothing is running."))
-        with self._tracker.holding_notices([row.id for row in rows]):
-            await asyncio.gather(*(self._engine.call("cancel", id=row.id) for row in rows))
-            return await self._tell({row.id: _cancel_remark(row) for row in rows}, failed=False)
-
-    async def workers(self, given: arguments.Workers) -> Reply:
-        rows = await self._tracker.own_rows()
-        lines = [f"{len(rows)} running or not collected:" if rows else "Nothing is running."]
-        room = ROOM - 100
-        for row in rows:
-            line = f"{wording.status(row)} $ {wording.clip(printable(row.command), 100)}"
-            if (room := room - len(line.encode()) - 1) < 0:
-                lines.append(f"and {len(rows) - len(lines) + 1} more")
-                break
-            lines.append(line)
-        return await self._tracker.deliver(Draft("\n".join(lines)))
-
-    async def _uncollected(self) -> list[int]:
-        return [
-            row.id for row in await self._tracker.own_rows() if not (row.claimed or row.discarded)
-        ]
-
-    async def _wait(
-        self, worker: int, until: Until | None, timeout: float, offset: int | None = None
-    ) -> str:
-        """What to say of `until`. By default a pattern is sought in lines not yet seen whole."""
-        if until is None:
-            await waits.for_end(self._engine, worker, timeout)
-            return ""
-        if offset is None:
-            offset = await waits.line_start(self._engine, worker, self._tracker.seen[worker])
+            rows = await self._own_rows()
+            due = [row for row in rows if not (row.claimed or row.discarded)]
+            ending = [row for row in due if isinstance(row.state, Done) or not is_server(row)]
+            workers = [row.id for row in ending or (due if given.until else [])]
+            if not workers:
+                lines = await listing(self._engine, rows, room_for(given.max_output))
+                draft.text = "\n".join(["There is nothing to await.", *lines])
+                return
+        if given.any:
+            workers = [w for w in workers if w not in self._tracker.collected] or workers
+        draft.about = set(workers)
+        tasks = {worker: asyncio.create_task(self._wait(worker, given)) for worker in workers}
         try:
-            return waits.report(
-                until, await waits.for_condition(self._engine, worker, until, timeout, offset)
-            )
-        except InvalidParams as refusal:  # the command runs all the same, so its id must be told
-            return _Unusable(f"`until` could not be used: {wording.clip(reason(refusal), 300)}.")
+            when = asyncio.FIRST_COMPLETED if given.any else asyncio.ALL_COMPLETED
+            await asyncio.wait(tasks.values(), return_when=when)
+            findings = {w: task.result() if task.done() else Finding() for w, task in tasks.items()}
+        finally:
+            for task in tasks.values():
+                task.cancel()
+        await self._reporter.write(draft, findings, given.max_output, again=not given.until)
 
-    async def _type(self, row: WorkerRow, typed: str, patience: float) -> int:
-        """Where the answer will start in the output."""
-        if row.pty:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(patience):
-                    return int((await self._engine.call("write", id=row.id, data=typed)).next)
-            raise BadCall(
-                f"worker {row.id} is not reading its input, and only part of it may have arrived; "
-                "await it before sending more, or cancel it"
-            )
-        if typed != "\x03":
+    async def output(self, given: arguments.Output, draft: Draft) -> None:
+        row = await self._engine.row(given.id)
+        if given.grep or given.tail or given.raw or given.column or given.from_line is not None:
+            lines = self._raw_lines if given.raw else self._lines
+            chosen = await select(lines, given, room_for(given.max_output))
+            draft.text = f"{wording.status(row, titled=False)} {chosen}"
+        else:
+            draft.about = {row.id}
+            findings = {row.id: Finding(answered=True)}
+            await self._reporter.write(draft, findings, given.max_output, again=not row.left)
+
+    async def send(self, given: arguments.Send, draft: Draft) -> None:
+        if given.text is None and not given.keys:
+            raise BadCall("give `text` or `keys`; to wait without typing, use await")
+        engine, row = self._engine, await self._engine.row(given.id)
+        draft.about = {row.id}
+        if isinstance(row.state, Done):
+            finding = Finding("It had ended, so nothing was sent.", failed=True)
+        else:
+            prompt = await waits.last_line(engine, row.id)
+            offset = await (self._type(row, given) if row.pty else self._interrupt(row, given))
+            if given.until:
+                wait = waits.for_condition(engine, row.id, given.until, given.seconds, offset)
+            else:
+                wait = waits.for_answer(engine, row.id, given.seconds, prompt)
+            finding = await wait
+            finding.echo = f"{given.text.rstrip()}\n" if given.text else ""
+        await self._reporter.write(draft, {row.id: finding}, given.max_output, titled=False)
+
+    async def cancel(self, given: arguments.Cancel, draft: Draft) -> None:
+        if given.all == bool(given.ids):
+            raise BadCall("give either `ids` or all=true")
+        if given.ids:
+            rows = [await self._engine.row(worker) for worker in dict.fromkeys(given.ids)]
+        else:
+            rows = [r for r in await self._own_rows() if r.left or not isinstance(r.state, Done)]
+        if not rows:
+            draft.text = "Nothing is running."
+            return
+        draft.about = {row.id for row in rows}
+        await asyncio.gather(*(self._engine.call("cancel", id=row.id) for row in rows))
+        findings = {row.id: Finding(_cancel_remark(row)) for row in rows}
+        await self._reporter.write(draft, findings, given.max_output)
+        draft.failed = False
+
+    async def workers(self, given: arguments.Workers, draft: Draft) -> None:
+        rows = await self._own_rows()
+        lines = await listing(self._engine, rows, room_for(given.max_output))
+        draft.text = "\n".join(lines if rows else ["Nothing is running.", *lines])
+
+    async def _own_rows(self) -> list[WorkerRow]:
+        await self._tracker.flush()
+        return own(await self._engine.call("workers"))
+
+    async def _spawn(self, given: arguments.Run, params: dict[str, Any]) -> WorkerRow:
+        ready = given.until.condition if given.until else {}
+        ready.pop("idle", None)
+        row: WorkerRow = await self._engine.call(
+            "spawn",
+            **params,
+            owner=None,
+            merge=True,
+            linger=_LINGER,
+            deadline=given.deadline or None,
+            pool=given.pool or None,
+            pty=_TERMINAL if given.interactive else None,
+            service=ready if given.service else None,
+            meta={"server": True} if given.until and given.until.means_server else None,
+        )
+        self._tracker.seen.setdefault(row.id, 0)
+        self._reporter.latest = row.id
+        return row
+
+    async def _detach(self, given: arguments.Run, params: dict[str, Any]) -> str:
+        for name in ("until", "interactive", "service", "deadline", "pool"):
+            if getattr(given, name):
+                raise BadCall(
+                    f"nothing follows a detached command, so leave out `{name}` or `detach`"
+                )
+        detached = await self._engine.call("detach", **params)
+        return f"Detached as pid {detached.pid}, which leads its own process group."
+
+    async def _wait(self, worker: int, given: arguments.Await) -> Finding:
+        """A pattern is sought in the lines that the model has not seen whole."""
+        if given.until is None:
+            return await waits.for_end(self._engine, worker, given.seconds)
+        offset = await waits.line_start(self._engine, worker, self._tracker.seen.get(worker, 0))
+        return await waits.for_condition(self._engine, worker, given.until, given.seconds, offset)
+
+    async def _type(self, row: WorkerRow, given: arguments.Send) -> int:
+        """Where the answer will start in the output. Text with no keys after it is a whole line."""
+        text = (given.text or "").replace("\r\n", "\r").replace("\n", "\r")
+        keys = given.keys or ([] if text.endswith("\r") else ["Enter"])
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(max(given.seconds, _LEAST_WRITE_WAIT)):
+                return int((await self._engine.call("write", id=row.id, data=text, keys=keys)).next)
+        raise BadCall(
+            f"worker {row.id} is not reading its input, and only part of it may have arrived; "
+            "await it before sending more, or cancel it"
+        )
+
+    async def _interrupt(self, row: WorkerRow, given: arguments.Send) -> int:
+        if "".join([given.text or "", *(given.keys or [])]).lower() not in _INTERRUPT:
             raise BadCall(
                 f"worker {row.id} has no terminal, so it takes only C-c; "
                 "cancel it, and run it again with interactive=true"
             )
         await self._engine.call("signal", id=row.id, signal="SIGINT")
-        return self._tracker.seen[row.id]
-
-    async def _tell(self, remarks: dict[int, str], failed: bool | None = None) -> Reply:
-        reply = await report(self._engine, self._tracker, self._lines, remarks)
-        unusable = any(isinstance(remark, _Unusable) for remark in remarks.values())
-        reply.failed = (reply.failed or unusable) if failed is None else failed
-        return await self._tracker.deliver(reply)
+        return self._tracker.seen.get(row.id, 0)
 
     def _note_interrupted(self, spawned: asyncio.Task[WorkerRow]) -> None:
         self._starting.discard(spawned)

@@ -1,13 +1,16 @@
-"""A worker's clean output as numbered lines, a page at a time.
+"""A worker's output, clean or raw, as numbered lines, a page at a time.
 
 Cleaning can merge lines, so a line's number depends on where the text was cut. Every reader
 therefore cuts at the same places, which are remembered with the number of the line there.
 """
 
+import base64
 import bisect
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from brood.tools.session import EngineSession
 from brood_common.text import format_size
@@ -22,10 +25,11 @@ class Mark(NamedTuple):
 
 
 class Page(NamedTuple):
-    """Lines, the first of which has the number `first`."""
+    """Lines, the first of which has the number `first`. `dropped` bytes before them are gone."""
 
     first: int
     text: str
+    dropped: int
 
     def lines(self) -> list[str]:
         return self.text.removesuffix("\n").split("\n") if self.text else []
@@ -44,8 +48,8 @@ def with_gap(chunk: Chunk) -> str:
 
 
 class Lines:
-    def __init__(self, engine: EngineSession) -> None:
-        self._engine = engine
+    def __init__(self, engine: EngineSession, raw: bool) -> None:
+        self._engine, self._raw = engine, raw
         self._marks: defaultdict[int, list[Mark]] = defaultdict(lambda: [Mark(0, 1)])
         engine.on_new_journal.append(self._marks.clear)
 
@@ -77,15 +81,24 @@ class Lines:
         offset, line = start
         while offset < size:
             whole = offset + _PAGE < size
-            # The engine ends a clean chunk at a newline, unless one line fills it.
-            chunk = await self._engine.read(worker, offset, min(_PAGE, size - offset))
+            chunk = await self._read(worker, offset, min(_PAGE, size - offset))
             if chunk.next <= offset:  # only part of a character is there so far
                 return
-            page = Page(line, with_gap(chunk))
+            page = Page(line, with_gap(chunk), chunk.dropped)
             offset, line = chunk.next, page.after
             if whole:
                 self._mark(worker, Mark(offset, line))
             yield page
+
+    async def _read(self, worker: int, offset: int, limit: int) -> Chunk:
+        """A full page ends at a newline, unless one line fills it. The engine does so if it cleans."""
+        if not self._raw:
+            return await self._engine.read(worker, offset, limit)
+        chunk = await self._engine.read(worker, offset, limit, "base64")
+        data = base64.b64decode(chunk.data)
+        end = (len(data) == _PAGE and data.rfind(b"\n") + 1) or len(data)
+        text = data[:end].decode(errors="backslashreplace")
+        return replace(chunk, data=text, next=chunk.next - len(data) + end)
 
     def _mark(self, worker: int, mark: Mark) -> None:
         marks = self._marks[worker]

@@ -1,59 +1,132 @@
 """A reply about some workers: for each, its status and the output that the model has not seen."""
 
 import contextlib
+from dataclasses import dataclass
 
 from brood.errors import BroodError
-from brood.tools import unseen, wording
+from brood.tools import hints, unseen, wording
 from brood.tools.lines import Lines
 from brood.tools.session import EngineSession
-from brood.tools.tracker import ROOM, Draft, ReplyTracker
-from brood_protocol.data import Done, Pending, WorkerRow
+from brood.tools.tracker import Draft, Notice, ReplyTracker
+from brood.tools.unseen import Unseen
+from brood.tools.waits import Finding
+from brood_protocol.data import Done, Err, Result, WorkerRow
 
-_LEAST_OUTPUT = 300  # bytes that each worker in a reply is sure of
-_LAST_LINE = 300
-
-
-async def report(
-    engine: EngineSession, tracker: ReplyTracker, lines: Lines, remarks: dict[int, str]
-) -> Draft:
-    """`remarks` has the workers, each with a sentence to follow its status, or with none."""
-    # Rows are read before output, so that "finished" never comes with output still missing.
-    rows = [await engine.row(worker) for worker in remarks]
-    rows.sort(key=lambda row: (not wording.failed(row), not isinstance(row.state, Done)))
-    headings: list[str] = []
-    room = ROOM - _LAST_LINE
-    for row in rows:
-        heading = await _heading(engine, row, remarks[row.id], alone=len(rows) == 1)
-        cost = len(heading.encode()) + 32
-        if room - cost < _LEAST_OUTPUT * (len(headings) + 1):
-            break
-        headings.append(heading)
-        room -= cost
-    rows, held = rows[: len(headings)], rows[len(headings) :]
-    starts = [0 if row.id in tracker.collected else tracker.seen[row.id] for row in rows]
-    outputs = [await unseen.fetch(engine, r.id, s) for r, s in zip(rows, starts, strict=True)]
-    shares = unseen.share([output.need for output in outputs], room)
-    parts = []
-    for heading, output, share in zip(headings, outputs, shares, strict=True):
-        text = (await unseen.fit(lines, output, share)).removesuffix("\n")
-        parts.append(f"{heading}\n{text or ('(no new output)' if output.start else '(no output)')}")
-    if held:
-        ids = wording.clip(", ".join(str(row.id) for row in held), _LAST_LINE - 100)
-        parts.append(f"There was no room for {len(held)} more; await them again: {ids}")
-    return Draft(
-        "\n\n".join(parts),
-        failed=any(map(wording.failed, rows)),
-        seen={output.worker: output.end for output in outputs},
-        ended=[row.id for row in rows if isinstance(row.state, Done)],
-    )
+_ROOM = 14_000  # bytes of a reply before its notices, unless the call gives `max_output`
+_LARGEST_ROOM = 100_000
+_BRIEF = 1_000  # bytes of output that the model did not wait for
+_PER_WORKER = 500  # bytes that each worker in a reply is sure of, for remarks and output
+_MOST_IDS = 200  # bytes
 
 
-async def _heading(engine: EngineSession, row: WorkerRow, remark: str, alone: bool) -> str:
-    if not isinstance(row.state, Done):
-        with contextlib.suppress(BroodError):  # it has just been cancelled, or has ended badly
-            sample = await engine.call("poll", id=row.id, limit=0)
-            if isinstance(sample, Pending) and sample.lingering:
-                remark = f"{remark} {wording.lingering(row.id, sample.lingering)}"
-        if alone and not remark:
-            remark = wording.goes_on(row)
-    return f"{wording.status(row)} {remark.strip()}".rstrip()
+def room_for(max_output: int | None) -> int:
+    return _ROOM if max_output is None else min(max_output, _LARGEST_ROOM)
+
+
+@dataclass
+class _Part:
+    row: WorkerRow
+    finding: Finding
+    heading: str
+    output: Unseen
+    brief: bool
+    is_screen: bool
+
+
+class Reporter:
+    def __init__(self, engine: EngineSession, tracker: ReplyTracker, lines: Lines) -> None:
+        self._engine, self._tracker, self._lines = engine, tracker, lines
+        self.latest = 0
+        """The command that started last, which is the only one that can move the shell."""
+
+    async def write(
+        self,
+        draft: Draft,
+        findings: dict[int, Finding],
+        max_output: int | None,
+        titled: bool = True,
+        again: bool = False,
+    ) -> None:
+        """Fill in `draft`. `again`: show the whole output of a result that was collected before."""
+        # Rows are read before output, so that "finished" never comes with output still missing.
+        rows = [await self._engine.row(worker) for worker in findings]
+        rows.sort(key=lambda row: (not wording.failed(row), not isinstance(row.state, Done)))
+        count = len(wording.fitting([wording.status(r) + " " * _PER_WORKER for r in rows], _ROOM))
+        parts = [await self._part(row, findings[row.id], titled, again) for row in rows[:count]]
+        room, needs = room_for(max_output), [part.output.need for part in parts]
+        if max_output is None:
+            room -= sum(len(part.heading.encode()) for part in parts) + _MOST_IDS
+            needs = [min(p.output.need, _BRIEF) if p.brief else p.output.need for p in parts]
+        shares = unseen.share(needs, room)
+        texts = [await self._text(part, share) for part, share in zip(parts, shares, strict=True)]
+        if held := rows[count:]:
+            ids = wording.clip(", ".join(str(row.id) for row in held), _MOST_IDS)
+            texts.append(f"There was no room for {len(held)} more; await them again: {ids}")
+        draft.text = "\n\n".join(texts)
+        for part in parts:
+            row, result = part.row, part.finding.result
+            draft.failed |= wording.failed(row) or part.finding.failed
+            draft.seen[row.id] = part.output.end
+            draft.cwd = self._moved_to(result) or draft.cwd
+            if isinstance(row.state, Done):
+                draft.ended.append(
+                    Notice.of_ending(row.id, row.title, row.state.outcome, row.elapsed)
+                )
+
+    async def _part(self, row: WorkerRow, finding: Finding, titled: bool, again: bool) -> _Part:
+        tracker, state = self._tracker, row.state
+        start = 0 if again and row.id in tracker.collected else tracker.seen.get(row.id, 0)
+        remarks = [wording.status(row, titled), finding.remark]
+        if isinstance(state, Done):
+            remarks += await self._about_ending(row, finding)
+            brief = isinstance(state.outcome, Err) and state.outcome.error.reason == "cancelled"
+        else:
+            brief = not finding.answered
+        brief |= row.id not in tracker.seen  # an earlier toolbox may have shown the rest
+        output = screen = None
+        if row.pty and not isinstance(state, Done):
+            screen = await self._engine.call("screen", id=row.id)
+            if screen.full_screen and (screen.next > start or finding.answered):
+                at = screen.cursor
+                remarks.append(
+                    f"Its screen, with the cursor at line {at.row + 1}, column {at.col + 1}:"
+                )
+                text = "\n".join(line.rstrip() for line in screen.lines).rstrip()
+                output = Unseen(row.id, start, screen.next, text or "(blank)")
+        is_screen = output is not None
+        if output is None:
+            output = await unseen.fetch(self._engine, row.id, start)
+            output = output._replace(head=output.head.removeprefix(finding.echo))
+        heading = " ".join(filter(None, remarks))
+        return _Part(row, finding, heading, output, brief and not is_screen, is_screen)
+
+    async def _about_ending(self, row: WorkerRow, finding: Finding) -> list[str]:
+        if finding.result is None:
+            with contextlib.suppress(BroodError):  # cancelling it has claimed its result
+                found = await self._engine.result(row.id)
+                finding.result = found if isinstance(found, Result) else None
+        if (result := finding.result) is None:
+            return []
+        remarks = [result.shell_warning or ""]
+        if result.cut_off:
+            stopped = wording.name_processes(result.cut_off)
+            remarks.append(f"Its output may lack the last lines of {stopped}, which was stopped.")
+        if cwd := self._moved_to(result):
+            remarks.append(f"The shell is in {wording.quoted(cwd, 500)}.")
+        return remarks
+
+    def _moved_to(self, result: Result | None) -> str | None:
+        if result and result.id == self.latest and result.cwd != self._tracker.cwd:
+            return result.cwd
+        return None
+
+    async def _text(self, part: _Part, room: int) -> str:
+        if part.is_screen:
+            return f"{part.heading}\n{wording.clip(part.output.head, max(room, 3))}"
+        text = await unseen.fit(self._engine, self._lines, part.output, room, part.brief)
+        text = text.removesuffix("\n")
+        hint = hints.for_command(part.row, text, part.finding.unmet)
+        nothing = "" if text else "No new output." if part.output.start else "No output."
+        return "\n".join(
+            filter(None, [" ".join(filter(None, [part.heading, nothing, hint])), text])
+        )

@@ -1,12 +1,13 @@
 """A tool's JSON schema, and the check of a call against it."""
 
 import contextlib
+import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
-from brood.tools.arguments import Arguments, BadCall
+from brood.tools.arguments import Arguments, BadCall, Waiting
 
 A = TypeVar("A", bound=Arguments)
 Json = dict[str, Any]
@@ -34,7 +35,9 @@ def _plain(schema: Json, definitions: Json) -> Json:
     if "description" in plain:
         plain["description"] = " ".join(plain["description"].split())
     if "properties" in schema:
-        plain["properties"] = {k: _plain(v, definitions) for k, v in schema["properties"].items()}
+        # Inherited fields come first in a class, but a model writes the tool's own ones first.
+        names = sorted(schema["properties"], key=lambda name: name in Waiting.__struct_fields__)
+        plain["properties"] = {k: _plain(schema["properties"][k], definitions) for k in names}
     for key in ("items", "additionalProperties"):
         if schema.get(key):
             plain[key] = _plain(schema[key], definitions)
@@ -51,21 +54,31 @@ def parse(kind: type[A], schema: Json, given: Mapping[str, Any]) -> A:
     meant = {k: _as_meant(k, v, known[k]["type"]) for k, v in given.items() if v is not None}
     try:
         return msgspec.convert(meant, kind, strict=False)
+    except UnicodeEncodeError:
+        raise BadCall("an argument holds half of a surrogate pair. Nothing was done.") from None
     except msgspec.ValidationError as error:
         raise BadCall(f"{str(error).replace('`$.', '`')}. Nothing was done.") from None
 
 
 def _as_meant(name: str, value: Any, wanted: str) -> Any:
-    """Models often give JSON inside a string, one item for a list, or a bare pattern as `until`."""
+    """Put right what models often get wrong, where only one thing can be meant."""
+    if wanted == "string" and isinstance(value, int) and not isinstance(value, bool):
+        return str(value)
     if wanted not in ("array", "object"):
         return value
     if isinstance(value, str):
         with contextlib.suppress(ValueError):
-            if isinstance(
-                decoded := msgspec.json.decode(value), list if wanted == "array" else dict
-            ):
-                return decoded
-        if wanted == "array":
+            decoded = msgspec.json.decode(value)
+            value = decoded if isinstance(decoded, list if wanted == "array" else dict) else value
+    if value in ("", {}, []):
+        return None
+    match name, value:
+        case "until", str():
+            return {"pattern": value}
+        case "env", dict():
+            return {k: json.dumps(v) if isinstance(v, int | float) else v for k, v in value.items()}
+        case _, str() if wanted == "array":
             return value.split() or [value]
-        return {"pattern": value} if name == "until" else value
-    return [value] if isinstance(value, int) and wanted == "array" else value
+        case _, int() if wanted == "array":
+            return [value]
+    return value

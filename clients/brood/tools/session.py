@@ -1,18 +1,25 @@
-"""A toolbox's session on the engine."""
+"""A toolbox's session on the engine, and the shell in it."""
 
+import asyncio
 import os
 from collections.abc import Callable
 from typing import Any, cast
 
+import msgspec
+
 from brood._api.channel import Channel, Codec
 from brood._core.cleanup import clean_up, close_session
-from brood._core.client import new_key
+from brood._core.client import Request, new_key
 from brood._core.refusal import with_advice
 from brood._transport.asynchronous import AsyncTransport
 from brood.endpoint import Endpoint
-from brood.errors import Conflict, OwnerClosed, UnknownSession
-from brood_protocol.data import Chunk, WorkerRow
+from brood.errors import Conflict, OwnerClosed, Timeout, UnknownSession, WorkerFailed, translated
+from brood.tools import environment
+from brood_protocol.data import Chunk, Result, Sample, SessionOwner, WorkerRow
 from brood_protocol.errors import Refusal
+from brood_protocol.methods import METHODS
+
+SHELL = "tools"
 
 _CLOSED = (UnknownSession, OwnerClosed)  # the second is what a spawn gets
 
@@ -36,13 +43,23 @@ class EngineSession:
     `on_new_journal` is called if the state folder was replaced, after which ids start again from 1.
     """
 
-    def __init__(self, endpoint: Endpoint, kept: str | None, cwd: str | None) -> None:
-        self.cwd = cwd and os.path.abspath(cwd)
+    def __init__(self, endpoint: Endpoint, kept: str | None, cwd: str, login: bool) -> None:
         self.on_new_journal: list[Callable[[], object]] = []
-        self._kept, self._transport = kept, AsyncTransport(endpoint, Codec())
+        self.cwd = cwd
+        self.news: list[str] = []
+        """Sentences about the shell, for the next reply."""
+        self._kept, self._login = kept, login
+        self._transport = AsyncTransport(endpoint, Codec())
         name = kept or f"mcp-{os.getpid()}-{os.urandom(3).hex()}"
         self._channel = Channel(self._transport, name, None)
         self._channel.opening = self._open
+        self._opening = asyncio.Lock()
+        self._had_shell = False
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether it is known to hold no workers, with no need to ask an engine."""
+        return not (self._kept or self._had_shell)
 
     async def call(self, method: str, /, **params: Any) -> Any:
         endpoint = self._transport.endpoint
@@ -61,14 +78,49 @@ class EngineSession:
                 raise
         return await self._channel.call(method, params)
 
+    async def follow(self, method: str, /, **params: Any) -> Any:
+        """A call that the model did not make. It undoes no `brood stop` and reopens no session."""
+        request = Request(method, {**params, "session": self._channel.session})
+        with translated():
+            answer = await self._channel.client.send(request, cleanup=True)
+        return msgspec.convert(answer, METHODS[method].result)
+
     async def _open(self) -> None:
-        params: dict[str, Any] = {"session": self._channel.session, "key": new_key()}
+        channel = self._channel
+        params: dict[str, Any] = {"session": channel.session, "key": new_key()}
         if not self._kept:  # others may share a kept one, so its policy is left as it is
-            params |= {"policy": {"titles": "required"}, "tether": await self._channel.tether(True)}
-        await self._channel.client.call("session.open", params)
+            params |= {"policy": {"titles": "required"}, "tether": await channel.tether(True)}
+        async with self._opening:
+            await channel.client.call("session.open", params)
+            if all(row.shell != SHELL for row in await self.follow("shells")):
+                await self._start_shell()
+            self._had_shell = True
+
+    async def _start_shell(self) -> None:
+        opened = Channel(self._transport, self._channel.session, None)
+        place = {"shell": SHELL, "cwd": self.cwd, "env": environment.FOR_SHELL}
+        try:
+            await opened.call("shell.reset", {**place, "login": self._login})
+        except Refusal as refusal:
+            if not self._login:
+                raise
+            await opened.call("shell.reset", place)
+            self.news.append(f"The user's start-up files were not loaded: {reason(refusal)}.")
+        if self._had_shell:
+            self.news.append(f"The session had been closed, so this is a new shell, in {self.cwd}.")
 
     async def row(self, worker: int) -> WorkerRow:
         return cast(WorkerRow, await self.call("worker", id=worker))
+
+    async def result(self, worker: int, timeout: float = 0) -> Result | Sample:
+        """A Result once it has ended, with sizes in place of output. With `by`, nothing is claimed."""
+        try:
+            result = await self.call("await", id=worker, by=SHELL, timeout=timeout, limit=0)
+        except WorkerFailed as failure:
+            result = failure.data["result"]
+        except Timeout as ran_out:
+            result = ran_out.sample
+        return cast(Result | Sample, result)
 
     async def read(self, worker: int, offset: int, limit: int, encoding: str = "clean") -> Chunk:
         chunk = await self.call("read", id=worker, offset=offset, limit=limit, encoding=encoding)
@@ -79,6 +131,16 @@ class EngineSession:
             client = self._channel.client
             await clean_up(client, close_session(client, client.session))
         await self._transport.close()
+
+
+def own(rows: list[WorkerRow]) -> list[WorkerRow]:
+    """The session's own workers. Those that a command spawns are part of that command."""
+    return [row for row in rows if isinstance(row.owner, SessionOwner)]
+
+
+def is_server(row: WorkerRow) -> bool:
+    """Whether it is a service, or was started with an `until` that only a server meets."""
+    return row.service or row.meta == {"server": True}
 
 
 def reason(refusal: Refusal) -> str:

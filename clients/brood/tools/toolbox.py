@@ -5,21 +5,23 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
+from brood._api.channel import directory
 from brood._api.options import Address
 from brood.endpoint import Endpoint, Unreachable
 from brood.tools import arguments, schemas
 from brood.tools.actions import Actions
-from brood.tools.arguments import Arguments, BadCall
+from brood.tools.arguments import LONGEST_WAIT, Arguments, BadCall, Waiting
 from brood.tools.session import EngineSession, reason
 from brood.tools.tracker import Draft, Notice, Reply, ReplyTracker
 from brood.tools.wording import clip
 from brood_protocol.errors import Refusal
 
 _INSTRUCTIONS = (
-    "Runs shell commands that may take long, print much or ask questions. The pattern: `run` it; "
-    "if it is still going, do something else; then `await` it. Never sleep or poll. Each reply "
-    "ends with a notice for any other command that has ended since."
+    "A bash shell, which starts in {cwd} and keeps its directory and variables. `run` a command; if "
+    "it is still going, do something else, then `await` it. Never sleep or poll: a notice tells "
+    "you when a command has ended."
 )
+_IN_SECONDS = f"`timeout` is in seconds, and a wait lasts at most {LONGEST_WAIT}."
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Toolbox:
     The session is a fresh one, which ends with `close` or with this process. If `session` names
     one, that is used and stays open. Commands start in `cwd`. With `login`, the shell first reads
     the user's start-up files.
+
+    Give `reply_timeout` if the caller may give up on a call without cancelling it: the endings in a
+    reply that took more seconds than that are told again in the next.
     """
 
     def __init__(
@@ -53,14 +58,21 @@ class Toolbox:
         *,
         cwd: str | os.PathLike[str] | None = None,
         login: bool = False,
+        reply_timeout: float | None = None,
         **address: Unpack[Address],
     ) -> None:
         home = os.fspath(address.get("home") or "")
         endpoint = Endpoint(home, address.get("url"), address.get("token"))
-        self._engine = EngineSession(endpoint, session, os.fspath(cwd or ""))
-        self._tracker = ReplyTracker(self._engine)
+        start = os.path.expanduser(cwd or "")
+        start = os.path.normpath(
+            start if os.path.isabs(start) else os.path.join(directory(), start)
+        )
+        self._engine = EngineSession(endpoint, session, start, login)
+        self._tracker = ReplyTracker(self._engine, reply_timeout)
         actions = Actions(self._engine, self._tracker)
-        self._actions: dict[str, tuple[type[Arguments], Callable[..., Awaitable[Reply]]]] = {
+        self._actions: dict[
+            str, tuple[type[Arguments], Callable[[Any, Draft], Awaitable[None]]]
+        ] = {
             "run": (arguments.Run, actions.run),
             "await": (arguments.Await, actions.await_),
             "output": (arguments.Output, actions.output),
@@ -87,7 +99,7 @@ class Toolbox:
     @property
     def instructions(self) -> str:
         """A few sentences for the model's system prompt."""
-        return _INSTRUCTIONS
+        return _INSTRUCTIONS.format(cwd=self._engine.cwd)
 
     async def call(
         self, name: str, arguments: Mapping[str, Any], *, key: str | None = None
@@ -97,16 +109,14 @@ class Toolbox:
         Cancelling the call stops no command, and uses up no output or notice. A `run` that is
         repeated with the same `key` in the same session reports the first one's command.
         """
-        try:
-            if name not in self._tools:
-                raise BadCall(f"there is no such tool; the tools are {', '.join(self._tools)}")
-            kind, action = self._actions[name]
-            given = schemas.parse(kind, self._tools[name].schema, arguments)
-            return await (action(given, key) if name == "run" else action(given))
-        except (BadCall, Refusal, Unreachable) as error:
-            cause = reason(error) if isinstance(error, Refusal) else str(error)
-            draft = Draft(f"{clip(name, 40)}: {clip(cause, 2000)}", failed=True)
-            return await self._tracker.deliver(draft, ask=not isinstance(error, Unreachable))
+        with self._tracker.drafting(key) as draft:
+            try:
+                await self._carry_out(name, arguments, draft)
+            except (BadCall, Refusal, Unreachable) as error:
+                cause = reason(error) if isinstance(error, Refusal) else str(error)
+                draft.text, draft.failed = f"{clip(name, 40)}: {clip(cause, 2000)}", True
+                return await self._tracker.deliver(draft, ask=not isinstance(error, Unreachable))
+            return await self._tracker.deliver(draft)
 
     def notices(self, *, until_idle: bool = False) -> AsyncIterator[Notice]:
         """A notice for each command that ends while no call is waiting for it.
@@ -120,3 +130,12 @@ class Toolbox:
         """End a fresh session and its commands. A named session stays as it is."""
         await self._tracker.close()
         await self._engine.close()
+
+    async def _carry_out(self, name: str, arguments: Mapping[str, Any], draft: Draft) -> None:
+        if name not in self._tools:
+            raise BadCall(f"there is no such tool; the tools are {', '.join(self._tools)}")
+        kind, action = self._actions[name]
+        given = schemas.parse(kind, self._tools[name].schema, arguments)
+        await action(given, draft)
+        if isinstance(given, Waiting) and given.timeout > LONGEST_WAIT:
+            draft.text += f"\n\n{_IN_SECONDS}"

@@ -7,23 +7,20 @@ has the engine claim the results.
 
 import asyncio
 import contextlib
-from collections import Counter
+import time
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
 
 from brood.endpoint import Unreachable
 from brood.errors import BroodError
 from brood.tools import wording
-from brood.tools.session import EngineSession
-from brood_protocol.data import Done, Ok, SessionOwner, WorkerRow
+from brood.tools.session import EngineSession, is_server, own
+from brood_protocol.data import Done, Ok, Outcome
 from brood_protocol.events import DoneEvent
 
-_LARGEST_REPLY = 16_000
-_NOTICES = 1_500
-ROOM = _LARGEST_REPLY - _NOTICES - 100
-"""Bytes for a Draft's text."""
-
+_NOTICES = 1_500  # bytes of them in one reply
 _LONG_POLL = 3600
+_SHORT_PAGE = 100  # a page with fewer events is the last
 
 
 @dataclass(frozen=True)
@@ -48,48 +45,60 @@ class Notice:
     def __str__(self) -> str:
         return self.text
 
+    @classmethod
+    def of_ending(cls, worker: int, title: str, outcome: Outcome, elapsed: float) -> "Notice":
+        text = wording.notice(worker, title, outcome, elapsed)
+        return cls(worker, text, failed=not isinstance(outcome, Ok))
 
-@dataclass
+
+@dataclass(eq=False)
 class Draft:
-    text: str
+    """The reply to a call that is under way."""
+
+    key: str | None
+    began: float = field(default_factory=time.monotonic)
+    about: set[int] = field(default_factory=set)
+    """The workers whose notices nobody else may give while this call lasts."""
+    text: str = ""
     failed: bool = False
     seen: dict[int, int] = field(default_factory=dict)
     """How far it shows each worker's output."""
-    ended: list[int] = field(default_factory=list)
-    """The workers whose result it gives."""
+    ended: list[Notice] = field(default_factory=list)
+    """The endings that it reports."""
+    cwd: str | None = None
+    """The shell's directory, if it names that."""
 
 
 class ReplyTracker:
-    def __init__(self, engine: EngineSession) -> None:
-        self._engine = engine
-        self.seen: dict[int, int] = {}
-        self.collected: set[int] = set()
-        self._notices: dict[int, Notice] = {}
-        self._held: Counter[int] = Counter()
-        self._after = 0
+    def __init__(self, engine: EngineSession, reply_timeout: float | None) -> None:
+        self._engine, self._reply_timeout = engine, reply_timeout
+        self._drafts: set[Draft] = set()
         self._claims: set[asyncio.Task[None]] = set()
         self._listeners: set[asyncio.Event] = set()
         self._closed = False
+        self._forget()
         engine.on_new_journal.append(self._forget)
 
     def _forget(self) -> None:
-        self.seen, self.collected, self._notices, self._after = {}, set(), {}, 0
+        self.seen: dict[int, int] = {}
+        """Has no entry for a worker that another toolbox started, until a reply has shown it."""
+        self.collected: set[int] = set()
+        self.cwd: str | None = None
+        self._notices: dict[int, Notice] = {}
+        self._repeats: dict[int, Notice] = {}
+        self._after = 0
 
     @contextlib.contextmanager
-    def holding_notices(self, workers: list[int]) -> Iterator[None]:
-        """While one call is about these workers, their notices are given to nobody else."""
-        self._held += Counter(workers)
-        for worker in workers:
-            self.seen.setdefault(worker, 0)
+    def drafting(self, key: str | None) -> Iterator[Draft]:
+        self._drafts.add(draft := Draft(key))
         try:
-            yield
+            yield draft
         finally:
-            self._held -= Counter(workers)
+            self._drafts.discard(draft)
             self._wake_listeners()
 
     def note(self, worker: int, text: str) -> None:
         """Tell this next, unless the worker's ending is there to be told."""
-        self.seen.setdefault(worker, 0)
         self._notices.setdefault(worker, Notice(worker, text))
         self._wake_listeners()
 
@@ -99,92 +108,107 @@ class ReplyTracker:
             with contextlib.suppress(BroodError, Unreachable):
                 await self._catch_up()
         self.seen.update(draft.seen)
-        for worker in draft.ended:
+        self.cwd = draft.cwd or self.cwd
+        for worker in (ending.id for ending in draft.ended):
             self._notices.pop(worker, None)
+            self._repeats.pop(worker, None)
             if worker not in self.collected:
                 self.collected.add(worker)
                 self._claim(worker, keep=False)
-        return Reply("\n\n".join(filter(None, [draft.text, self._take_notices()])), draft.failed)
-
-    async def own_rows(self) -> list[WorkerRow]:
-        """The session's own workers. Those that a command spawns are part of that command."""
-        await self._flush()
-        rows: list[WorkerRow] = await self._engine.call("workers")
-        return [row for row in rows if isinstance(row.owner, SessionOwner)]
+        draft.about.clear()
+        notices, more = self._take_notices()
+        if self._reply_timeout and time.monotonic() - draft.began > self._reply_timeout:
+            self._repeats.update({notice.id: notice for notice in (*draft.ended, *notices)})
+        lines = [*self._engine.news, *(notice.text for notice in notices)]
+        lines += [f"Notices held for the next reply: {more}."] if more else []
+        self._engine.news.clear()
+        return Reply("\n\n".join(filter(None, [draft.text, "\n".join(lines)])), draft.failed)
 
     async def notices(self, until_idle: bool) -> AsyncIterator[Notice]:
-        while not self._closed:
-            # Rows come before events, so that a worker that ends between the two is not missed.
-            idle = until_idle and not any(map(_will_end, await self.own_rows()))
-            await self._catch_up()
-            if due := self._due():
-                yield self._take(due[0])
-            elif idle:
-                return
-            else:
-                await self._until_news()
+        self._listeners.add(woken := asyncio.Event())
+        try:
+            while not self._closed:
+                woken.clear()
+                reachable, idle = await self._look(until_idle)
+                if self._closed:
+                    return
+                if due := self._due():
+                    yield self._take(due[0])
+                elif until_idle and idle:
+                    return
+                elif reachable:
+                    await self._until_event_or(woken)
+                else:
+                    await woken.wait()  # only the model's next call opens a session
+        finally:
+            self._listeners.discard(woken)
+
+    async def flush(self) -> None:
+        """Return once the engine knows all that was delivered."""
+        await asyncio.gather(*map(asyncio.shield, self._claims))
 
     async def close(self) -> None:
         self._closed = True
         self._wake_listeners()
-        await self._flush()
+        await self.flush()
 
-    async def _flush(self) -> None:
-        """Return once the engine knows all that was delivered."""
-        await asyncio.gather(*map(asyncio.shield, self._claims))
+    async def _look(self, at_rows: bool) -> tuple[bool, bool]:
+        """Fetch new notices. Says whether the session is there, and if no ending is still to come."""
+        if self._engine.is_unused:
+            return False, True
+        try:
+            # Rows come before events, so that a worker that ends between the two is not missed.
+            rows = own(await self._engine.follow("workers")) if at_rows else []
+            await self._catch_up()
+        except (BroodError, Unreachable):
+            return False, True
+        return True, all(isinstance(r.state, Done) or is_server(r) or r.discarded for r in rows)
 
-    async def _until_news(self) -> None:
+    async def _until_event_or(self, woken: asyncio.Event) -> None:
         async def poll() -> None:
             with contextlib.suppress(BroodError, Unreachable):  # the next look meets it again
-                await self._engine.call("events", after=self._after, timeout=_LONG_POLL)
+                await self._engine.follow("events", after=self._after, timeout=_LONG_POLL)
             woken.set()
 
-        if self._closed:
-            return
-        self._listeners.add(woken := asyncio.Event())
         polling = asyncio.create_task(poll())
         try:
             await woken.wait()
         finally:
             polling.cancel()
-            self._listeners.discard(woken)
 
     def _wake_listeners(self) -> None:
         for listener in self._listeners:
             listener.set()
 
     async def _catch_up(self) -> None:
-        while True:
-            page = await self._engine.call("events", after=self._after)
-            for event in page.events:
-                if event.seq > self._after and isinstance(event, DoneEvent):
+        while not self._engine.is_unused:
+            page = await self._engine.follow("events", after=self._after)
+            for e in page.events:
+                if e.seq > self._after and isinstance(e, DoneEvent) and e.id not in self.collected:
                     # Someone else may have claimed or cancelled it, which is news to the model.
-                    ours = event.id in self.seen
-                    if (event.wake or ours) and event.id not in self.collected:
-                        failed = not isinstance(event.outcome, Ok)
-                        self._notices[event.id] = Notice(event.id, wording.notice(event), failed)
+                    if e.wake or e.id in self.seen:
+                        self._notices[e.id] = Notice.of_ending(e.id, e.title, e.outcome, e.elapsed)
             self._after = max(self._after, page.next)
-            if not page.events:
+            if len(page.events) < _SHORT_PAGE:
                 return
 
-    def _due(self) -> list[int]:
-        return [worker for worker in self._notices if worker not in self._held]
+    def _due(self) -> list[Notice]:
+        # A `run` that does not know its worker's id yet has 0 in `about`; any notice might be its.
+        held = set().union(*(draft.about for draft in self._drafts))
+        known = self.seen if 0 in held else self._notices
+        return [n for n in self._notices.values() if n.id in known and n.id not in held]
 
-    def _take(self, worker: int) -> Notice:
-        self._claim(worker, keep=True)  # so that a named session's next toolbox stays quiet
-        return self._notices.pop(worker)
+    def _take(self, notice: Notice) -> Notice:
+        if self._repeats.pop(notice.id, None) is not notice:
+            del self._notices[notice.id]
+            self._claim(notice.id, keep=True)  # so that a named session's next toolbox stays quiet
+        return notice
 
-    def _take_notices(self) -> str:
-        due = self._due()
-        lines: list[str] = []
-        room = _NOTICES
-        for worker in due:
-            room -= len(self._notices[worker].text.encode()) + 1
-            if room < 0 and lines:
-                lines.append(f"Notices held for the next reply: {len(due) - len(lines)}.")
-                break
-            lines.append(self._take(worker).text)
-        return "\n".join(lines)
+    def _take_notices(self) -> tuple[list[Notice], int]:
+        """Those that fit in a reply, and the count of the others."""
+        due = [*self._repeats.values(), *self._due()]
+        fitting = len(wording.fitting([notice.text for notice in due], _NOTICES))
+        return [self._take(notice) for notice in due[:fitting]], len(due) - fitting
 
     def _claim(self, worker: int, keep: bool) -> None:
         async def claim() -> None:
@@ -195,7 +219,3 @@ class ReplyTracker:
         task = asyncio.create_task(claim())
         self._claims.add(task)
         task.add_done_callback(self._claims.discard)
-
-
-def _will_end(row: WorkerRow) -> bool:
-    return not (isinstance(row.state, Done) or row.service or row.discarded)

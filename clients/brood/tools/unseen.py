@@ -10,7 +10,7 @@ from brood_common.text import format_size
 _HEAD = 512 << 10
 _TAIL = 256 << 10
 _COUNTABLE = 32 << 20  # past this offset, numbering the first hidden line would delay the reply
-_HINT = 200
+_HINT = 130  # bytes for the line that stands for what is left out
 
 
 class Unseen(NamedTuple):
@@ -20,7 +20,7 @@ class Unseen(NamedTuple):
     start: int
     end: int
     head: str
-    tail: str | None
+    tail: str | None = None
 
     @property
     def need(self) -> int:
@@ -30,11 +30,11 @@ class Unseen(NamedTuple):
 async def fetch(engine: EngineSession, worker: int, start: int) -> Unseen:
     head = await engine.read(worker, start, _HEAD)
     if head.size - start <= _HEAD and head.size - head.next < 4:  # but for part of a character
-        return Unseen(worker, start, head.next, with_gap(head), None)
+        return Unseen(worker, start, head.next, with_gap(head))
     resume = max(head.next, head.size - _TAIL)
     tail = await engine.read(worker, resume, _TAIL)
     if resume == head.next:
-        return Unseen(worker, start, tail.next, with_gap(head) + with_gap(tail), None)
+        return Unseen(worker, start, tail.next, with_gap(head) + with_gap(tail))
     return Unseen(worker, start, tail.next, with_gap(head), with_gap(tail))
 
 
@@ -47,21 +47,22 @@ def share(needs: list[int], room: int) -> list[int]:
     return shares
 
 
-async def fit(lines: Lines, unseen: Unseen, room: int) -> str:
-    """At most `room` bytes: all of it, or its head and tail around the call that gets the rest."""
-    if unseen.tail is None and unseen.need <= room:
+async def fit(engine: EngineSession, lines: Lines, unseen: Unseen, room: int, brief: bool) -> str:
+    """All of it, or its head and tail around the call that gets the rest. `brief`: only the tail."""
+    if unseen.tail is None and unseen.need <= max(room, _HINT):
         return unseen.head
     room = max(0, room - _HINT)
-    head = _head(unseen.head, room // 3)  # the end gets more, since that is where errors are
+    head = "" if brief else _head(unseen.head, room // 3)  # errors are at the end, which gets more
     tail = _tail(unseen.head if unseen.tail is None else unseen.tail, room - len(head.encode()))
-    call = f"output(id={unseen.worker}, "
     if unseen.start < _COUNTABLE:
         line = await lines.number_at(unseen.worker, unseen.start) + head.count("\n")
-        more = f"{call}from_line={line}) reads on"
+        where = f"from_line={line}"
     else:
-        more = f"{call}tail=500) shows more"
-    size = format_size(unseen.end - unseen.start)
-    hint = f'[… the middle of {size} is left out; {more}, {call}grep="…") searches it …]'
+        where = "tail=500"
+    size = format_size(max(unseen.end - unseen.start - len((head + tail).encode()), 0))
+    dropped = (await engine.result(unseen.worker)).stdout.dropped
+    gap = f"; {format_size(dropped)} of its output is no longer stored" if dropped else ""
+    hint = f"[… {size} left out: output(id={unseen.worker}, {where}){gap} …]"
     return "\n".join(filter(None, [head.removesuffix("\n"), hint, tail]))
 
 

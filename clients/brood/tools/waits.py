@@ -2,55 +2,114 @@
 
 import asyncio
 import base64
-import contextlib
+import re
+from dataclasses import dataclass
 
-from msgspec.structs import asdict
-
-from brood.errors import Claimed, Conflict, Timeout
+from brood.errors import Conflict, InvalidParams, Timeout
+from brood.tools import hints
 from brood.tools.arguments import Until
-from brood.tools.session import EngineSession
-from brood.tools.wording import clip
-from brood_common.text import format_duration, printable
+from brood.tools.session import EngineSession, reason
+from brood.tools.wording import clip, name_ports, quoted
+from brood_protocol.data import Result
 
-_PROMPT_SILENCE = 1.0
 _LONGEST_PROMPT = 4096
+# Seconds of silence after which a program is taken to be waiting.
+_AT_SAME_PROMPT, _AFTER_INPUT, _AT_FIRST_PROMPT, _AS_SERVICE = 0.1, 0.4, 1.0, 2.0
+_BUSY = 0.02  # CPU seconds between two looks
+_HIDDEN_CURSOR = re.compile(r"\x1b\[\?25l(?!.*\x1b\[\?25h)", re.DOTALL)
 
 
-def report(until: Until, met: bool) -> str:
-    if until.port:
-        return f"It {'listens' if met else 'did not listen'} on port {until.port}."
-    if until.idle is not None:
-        return f"It has been quiet for {format_duration(until.idle)}." if met else ""
-    matched = "matched" if met else "did not match"
-    return f"Its new output {matched} `{clip(printable(until.pattern or ''), 80)}`."
+@dataclass
+class Finding:
+    """What a wait found, and so how its worker is to be reported."""
+
+    remark: str = ""
+    answered: bool = False
+    """Its output so far is what the model waited for, so it is shown in full though it still runs."""
+    unmet: bool = False
+    failed: bool = False
+    result: Result | None = None
+    echo: str = ""
+    """Text that the model has typed, and need not read again."""
 
 
-async def for_end(engine: EngineSession, worker: int, timeout: float) -> None:
-    with contextlib.suppress(Timeout, Claimed):
-        await engine.call("first_settled", ids=[worker], timeout=timeout)
+async def for_end(engine: EngineSession, worker: int, timeout: float) -> Finding:
+    result = await engine.result(worker, timeout)
+    return Finding(result=result if isinstance(result, Result) else None)
 
 
 async def for_condition(
     engine: EngineSession, worker: int, until: Until, timeout: float, offset: int
-) -> bool:
-    """False if the time ran out, or the worker ended first. A pattern is sought from `offset`."""
-    start = None if until.pattern is None else offset
+) -> Finding:
+    """Patterns are sought from `offset`."""
+    condition, fail_on = until.condition, until.fail_on or None
+    start = offset if until.pattern or fail_on else None
     try:
-        await engine.call("wait_for", id=worker, timeout=timeout, offset=start, **asdict(until))
-    except (Timeout, Conflict):
-        return False
-    return True
+        match = await engine.call(
+            "wait_for", id=worker, timeout=timeout, offset=start, fail_on=fail_on, **condition
+        )
+    except InvalidParams as refusal:  # the command runs all the same, so its id must be told
+        return Finding(f"`until` could not be used: {clip(reason(refusal), 300)}.", failed=True)
+    except Conflict as ended:
+        if "match" in ended.data:
+            return Finding("It printed a match of `fail_on`.", answered=True, failed=True)
+        return Finding(unmet="idle" not in condition)
+    except Timeout as ran_out:
+        return Finding(await _unmet(engine, worker, until, ran_out.data.get("ports")), unmet=True)
+    if until.means_server:
+        return Finding(f"It {'answers' if until.http else 'listens'} on port {match.port}.")
+    return Finding("The pattern matched." if until.pattern else "", answered=True)
 
 
-async def for_prompt(engine: EngineSession, worker: int, timeout: float) -> bool:
-    """Whether it fell silent in the middle of a line, as a program does that waits for input."""
-    clock = asyncio.get_running_loop().time
-    end, quiet = clock() + timeout, Until(idle=_PROMPT_SILENCE)
-    while await for_condition(engine, worker, quiet, max(0, end - clock()), 0):
-        last = await engine.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT)
-        if last.data.rpartition("\n")[2].strip():
-            return True
-    return False
+async def _unmet(engine: EngineSession, worker: int, until: Until, ports: list[int] | None) -> str:
+    if until.means_server:
+        if not ports:
+            return "It listens on no port."
+        late = f", but {quoted(until.http)} did not answer 2xx or 3xx" if until.http else " only"
+        return f"It listens on {name_ports(ports)}{late}."
+    if not until.pattern:
+        return ""
+    row = await engine.row(worker)
+    silent = row.pid and not row.pty and not (await engine.read(worker, 0, 0)).size
+    return f"The pattern did not match. {hints.BUFFERED if silent else ''}".rstrip()
+
+
+async def for_service(engine: EngineSession, worker: int, timeout: float) -> Finding:
+    """Until it listens on a port, or is neither printing nor computing."""
+    listening = asyncio.create_task(for_condition(engine, worker, Until(port=0), timeout, 0))
+    resting = asyncio.create_task(_for_rest(engine, worker, _AS_SERVICE, _Clock(timeout)))
+    try:
+        await asyncio.wait([listening, resting], return_when=asyncio.FIRST_COMPLETED)
+        if listening.done():
+            return listening.result()
+        return Finding(unmet=not resting.result())
+    finally:
+        listening.cancel()
+        resting.cancel()
+
+
+async def for_prompt(engine: EngineSession, worker: int, timeout: float) -> Finding:
+    """Until it falls silent in the way of a program that waits for input."""
+    clock = _Clock(timeout)
+    while await _for_silence(engine, worker, _AT_FIRST_PROMPT, clock):
+        if await last_line(engine, worker) or await _draws(engine, worker):
+            return Finding("It seems to wait for input.", answered=True)
+    return Finding()
+
+
+async def for_answer(engine: EngineSession, worker: int, timeout: float, prompt: str) -> Finding:
+    """After input: until the `prompt` is back, or it is neither printing nor computing."""
+    clock = _Clock(timeout)
+    if prompt and await _for_silence(engine, worker, _AT_SAME_PROMPT, clock):
+        if await last_line(engine, worker) == prompt:
+            return Finding(answered=True)
+    return Finding(answered=await _for_rest(engine, worker, _AFTER_INPUT, clock))
+
+
+async def last_line(engine: EngineSession, worker: int) -> str:
+    """The line that it has not finished, if any."""
+    end = await engine.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT)
+    return end.data.rpartition("\n")[2].strip()
 
 
 async def line_start(engine: EngineSession, worker: int, offset: int) -> int:
@@ -60,3 +119,41 @@ async def line_start(engine: EngineSession, worker: int, offset: int) -> int:
         return offset
     before = await engine.read(worker, start, offset - start, "base64")
     return offset if before.dropped else start + base64.b64decode(before.data).rfind(b"\n") + 1
+
+
+class _Clock:
+    def __init__(self, timeout: float) -> None:
+        self._now = asyncio.get_running_loop().time
+        self._end = self._now() + timeout
+
+    @property
+    def left(self) -> float:
+        return max(0, self._end - self._now())
+
+
+async def _for_silence(engine: EngineSession, worker: int, seconds: float, clock: _Clock) -> bool:
+    try:
+        await engine.call("wait_for", id=worker, idle=seconds, timeout=clock.left)
+    except (Timeout, Conflict):
+        return False
+    return True
+
+
+async def _for_rest(engine: EngineSession, worker: int, seconds: float, clock: _Clock) -> bool:
+    async def cpu() -> float:
+        return float(sum(row.cpu or 0 for row in await engine.call("stats", ids=[worker])))
+
+    used = await cpu()
+    while await _for_silence(engine, worker, seconds, clock):
+        used, before = await cpu(), used
+        if used - before < _BUSY:
+            return True
+    return False
+
+
+async def _draws(engine: EngineSession, worker: int) -> bool:
+    """Whether it fills the screen, or has hidden the cursor to show a menu."""
+    end = await engine.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT, "text")
+    return bool(
+        _HIDDEN_CURSOR.search(end.data) or (await engine.call("screen", id=worker)).full_screen
+    )

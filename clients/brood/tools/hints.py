@@ -1,0 +1,44 @@
+"""A sentence for each known trap whose way out the output does not show."""
+
+import re
+
+from brood.tools import wording
+from brood_protocol.data import Done, Err, WorkerRow
+
+_END = 600  # characters at the end of the output in which a complaint is sought
+_EDITOR = re.compile(r"""editor ['"]false['"]|['"]false['"] exited|false: Editing failed""")
+_TERMINAL = re.compile(
+    r"not (a|to a|from a|an interactive) (tty|terminal)|no (tty|terminal)\b|/dev/tty"
+    r"|(terminal|tty) (is required|prompts disabled)|requires? (a|an interactive) (tty|terminal)"
+    r"|Inappropriate ioctl|EOF when reading a line|\by/n\b|yes/no\b|Error opening terminal",
+    re.IGNORECASE,
+)
+_WATCHER = re.compile(r"\s--watch\b|\brun watch\b")
+
+
+def for_command(row: WorkerRow, output: str, unmet: bool) -> str:
+    """`output` is what the reply shows. `unmet`: the model waited in vain for something."""
+    if row.pty:
+        return ""
+    if _EDITOR.search(output[-_END:]):
+        return (
+            "An editor needs interactive=true; or pass the text, as in git commit -m; "
+            "or keep it as it is with GIT_EDITOR=true."
+        )
+    if wording.failed(row) and _TERMINAL.search(output[-_END:]):
+        return "It seems to need a terminal: interactive=true gives it one."
+    if _quit_cleanly(row) and not row.left and (unmet or _WATCHER.search(row.command)):
+        return "Some programs quit when stdin is empty; interactive=true keeps it open."
+    return ""
+
+
+BUFFERED = "Many programs hold output back unless they have a terminal: try interactive=true."
+
+
+def _quit_cleanly(row: WorkerRow) -> bool:
+    if not isinstance(row.state, Done):
+        return False
+    outcome = row.state.outcome
+    if isinstance(outcome, Err) and outcome.error.reason == "service_ended":
+        return not outcome.error.status
+    return not wording.failed(row)
