@@ -1,4 +1,4 @@
-"""`serve`, `mcp` and `tools`; and `status`, `restart` and `stop`, which never start an engine."""
+"""The verbs that serve; and `status`, `restart` and `stop`, which never start an engine."""
 
 import os
 import sys
@@ -79,11 +79,19 @@ def mcp(client: Client, args: Arguments) -> None:
 
     if find_spec("mcp") is None:
         raise Failure("mcp: this needs the `mcp` extra; in Brood's checkout: pip install '.[mcp]'")
-    from brood.mcp import serve
+    if args.cwd and not client.endpoint.url and not os.path.isdir(os.path.expanduser(args.cwd)):
+        raise Failure(f"mcp: --cwd {args.cwd!r} is not a directory")
+    import gc
 
+    gc.disable()  # the SDK builds hundreds of classes, all of which stay
+    from brood.mcp.server import serve
+
+    gc.freeze()
+    gc.enable()
     signals.restore_defaults()
     # A session that was only inherited, from a worker or a gather, is not one that was asked for.
-    serve(args.session if SCOPE in os.environ else client.session)
+    session = args.session if SCOPE in os.environ else client.session
+    serve(session, args.cwd, args.login, args.notices)
     sys.stdout.flush()
 
 
@@ -99,6 +107,12 @@ def tools(client: Client, args: Arguments) -> None:
         asyncio.run(stdio.serve())
     except msgspec.DecodeError as error:
         raise Failure(f"tools: a line of its input is wrong ({error})") from None
+
+
+def notices(client: Client, args: Arguments) -> None:
+    from brood.mcp.monitor import follow
+
+    follow(args.folder, lambda line: console.write(1, line))
 
 
 def _find(client: Client) -> Json:

@@ -236,7 +236,13 @@ GROUPS = {
              "brood stop --force", Option("-f --force", "stop the workers too")),
         Verb("mcp", "engine:mcp", "Serve MCP on stdio, in a session that ends with it.\n"
              "With --session, that session is used and kept.",
-             "claude mcp add brood -- brood mcp"),
+             "claude mcp add brood -- brood mcp",
+             Option("--cwd DIR", "where the model's shell starts", str),
+             Option("--login", "the shell first reads your start-up files"),
+             Option("--notices DIR", "offer notices to `brood notices DIR`", str)),
+        Verb("notices", "engine:notices", "Print an MCP server's notices, to wake its model.\n"
+             "One agent must start both, the server as `brood mcp --notices DIR`.",
+             "brood notices ~/.cache/brood", Operand("DIR", "folder", str)),
         Verb("tools", "engine:tools", "Serve the six tools of `mcp` as lines of JSON on stdio.\n"
              "The TypeScript client runs this.", "echo '{}' | brood tools"),
         Verb("completion", "completion:completion", "Print the completion script for a shell.\n"

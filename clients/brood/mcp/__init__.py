@@ -1,5 +1,1 @@
-"""Brood's MCP server: six tools on stdio, as a thin client of the engine."""
-
-from brood.mcp.server import serve
-
-__all__ = ["serve"]
+"""Brood's MCP server: `brood.tools` on stdio. Only `server.py` imports the SDK, which is slow."""

@@ -158,7 +158,6 @@ class Actions:
             meta={"server": True} if given.until and given.until.means_server else None,
         )
         self._tracker.seen.setdefault(row.id, 0)
-        self._reporter.latest = row.id
         return row
 
     async def _detach(self, given: arguments.Run, params: dict[str, Any]) -> str:

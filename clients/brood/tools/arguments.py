@@ -42,7 +42,7 @@ class Until(_Checked, frozen=True, kw_only=True):
 
     @property
     def condition(self) -> dict[str, Any]:
-        """As `wait_for` takes it. Some models fill each field that they do not mean with 0 or ""."""
+        """As `wait_for` takes it. Some models put 0 or "" in each field they do not mean."""
         fields = {"pattern": self.pattern, "port": self.port, "http": self.http, "idle": self.idle}
         if given := {name: value for name, value in fields.items() if value}:
             return given

@@ -1,4 +1,4 @@
-"""The variables that keep a command from waiting for a person, or from using the agent's terminal."""
+"""Variables that keep a command from waiting for a person, or using the agent's terminal."""
 
 import os
 import re

@@ -5,6 +5,9 @@ import re
 from brood.tools import wording
 from brood_protocol.data import Done, Err, WorkerRow
 
+BUFFERED = "Many programs hold output back unless they have a terminal: try interactive=true."
+KILLED = "It outlasted SIGTERM and was killed, so any clean-up of its own was cut short."
+
 _END = 600  # characters at the end of the output in which a complaint is sought
 _EDITOR = re.compile(r"""editor ['"]false['"]|['"]false['"] exited|false: Editing failed""")
 _TERMINAL = re.compile(
@@ -30,9 +33,6 @@ def for_command(row: WorkerRow, output: str, unmet: bool) -> str:
     if _quit_cleanly(row) and not row.left and (unmet or _WATCHER.search(row.command)):
         return "Some programs quit when stdin is empty; interactive=true keeps it open."
     return ""
-
-
-BUFFERED = "Many programs hold output back unless they have a terminal: try interactive=true."
 
 
 def _quit_cleanly(row: WorkerRow) -> bool:

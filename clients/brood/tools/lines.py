@@ -91,7 +91,7 @@ class Lines:
             yield page
 
     async def _read(self, worker: int, offset: int, limit: int) -> Chunk:
-        """A full page ends at a newline, unless one line fills it. The engine does so if it cleans."""
+        """A full page ends at a newline, unless one line fills it. A clean chunk already does."""
         if not self._raw:
             return await self._engine.read(worker, offset, limit)
         chunk = await self._engine.read(worker, offset, limit, "base64")

@@ -1,16 +1,14 @@
 """A reply about some workers: for each, its status and the output that the model has not seen."""
 
-import contextlib
 from dataclasses import dataclass
 
-from brood.errors import BroodError
 from brood.tools import hints, unseen, wording
 from brood.tools.lines import Lines
 from brood.tools.session import EngineSession
 from brood.tools.tracker import Draft, Notice, ReplyTracker
 from brood.tools.unseen import Unseen
 from brood.tools.waits import Finding
-from brood_protocol.data import Done, Err, Result, WorkerRow
+from brood_protocol.data import Done, Err, WorkerRow
 
 _ROOM = 14_000  # bytes of a reply before its notices, unless the call gives `max_output`
 _LARGEST_ROOM = 100_000
@@ -36,8 +34,6 @@ class _Part:
 class Reporter:
     def __init__(self, engine: EngineSession, tracker: ReplyTracker, lines: Lines) -> None:
         self._engine, self._tracker, self._lines = engine, tracker, lines
-        self.latest = 0
-        """The command that started last, which is the only one that can move the shell."""
 
     async def write(
         self,
@@ -52,7 +48,7 @@ class Reporter:
         rows = [await self._engine.row(worker) for worker in findings]
         rows.sort(key=lambda row: (not wording.failed(row), not isinstance(row.state, Done)))
         count = len(wording.fitting([wording.status(r) + " " * _PER_WORKER for r in rows], _ROOM))
-        parts = [await self._part(row, findings[row.id], titled, again) for row in rows[:count]]
+        parts = [await self._part(r, findings[r.id], draft, titled, again) for r in rows[:count]]
         room, needs = room_for(max_output), [part.output.need for part in parts]
         if max_output is None:
             room -= sum(len(part.heading.encode()) for part in parts) + _MOST_IDS
@@ -64,21 +60,22 @@ class Reporter:
             texts.append(f"There was no room for {len(held)} more; await them again: {ids}")
         draft.text = "\n\n".join(texts)
         for part in parts:
-            row, result = part.row, part.finding.result
+            row = part.row
             draft.failed |= wording.failed(row) or part.finding.failed
             draft.seen[row.id] = part.output.end
-            draft.cwd = self._moved_to(result) or draft.cwd
             if isinstance(row.state, Done):
                 draft.ended.append(
                     Notice.of_ending(row.id, row.title, row.state.outcome, row.elapsed)
                 )
 
-    async def _part(self, row: WorkerRow, finding: Finding, titled: bool, again: bool) -> _Part:
+    async def _part(
+        self, row: WorkerRow, finding: Finding, draft: Draft, titled: bool, again: bool
+    ) -> _Part:
         tracker, state = self._tracker, row.state
         start = 0 if again and row.id in tracker.collected else tracker.seen.get(row.id, 0)
         remarks = [wording.status(row, titled), finding.remark]
         if isinstance(state, Done):
-            remarks += await self._about_ending(row, finding)
+            remarks += [hints.KILLED * row.killed, *self._about_shell(row, draft)]
             brief = isinstance(state.outcome, Err) and state.outcome.error.reason == "cancelled"
         else:
             brief = not finding.answered
@@ -100,25 +97,12 @@ class Reporter:
         heading = " ".join(filter(None, remarks))
         return _Part(row, finding, heading, output, brief and not is_screen, is_screen)
 
-    async def _about_ending(self, row: WorkerRow, finding: Finding) -> list[str]:
-        if finding.result is None:
-            with contextlib.suppress(BroodError):  # cancelling it has claimed its result
-                found = await self._engine.result(row.id)
-                finding.result = found if isinstance(found, Result) else None
-        if (result := finding.result) is None:
-            return []
-        remarks = [result.shell_warning or ""]
-        if result.cut_off:
-            stopped = wording.name_processes(result.cut_off)
-            remarks.append(f"Its output may lack the last lines of {stopped}, which was stopped.")
-        if cwd := self._moved_to(result):
-            remarks.append(f"The shell is in {wording.quoted(cwd, 500)}.")
+    def _about_shell(self, row: WorkerRow, draft: Draft) -> list[str]:
+        remarks = [row.shell_warning or ""]
+        if row.cwd and row.cwd != (draft.cwd or self._tracker.cwd):
+            draft.cwd = row.cwd
+            remarks.append(f"The shell is in {wording.quoted(row.cwd, 500)}.")
         return remarks
-
-    def _moved_to(self, result: Result | None) -> str | None:
-        if result and result.id == self.latest and result.cwd != self._tracker.cwd:
-            return result.cwd
-        return None
 
     async def _text(self, part: _Part, room: int) -> str:
         if part.is_screen:

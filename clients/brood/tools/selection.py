@@ -69,7 +69,7 @@ async def _search(lines: Lines, given: Output, shown: "_Shown") -> str:
             matches, searched = matches + len(found), searched + len(texts)
             dropped += page.dropped if page.first >= first else 0
             known, base = earlier + texts, start - len(earlier)
-            # The last pair stands for the end of the page, and only settles the context that is due.
+            # The last pair stands for the end of the page, and only adds the context that is due.
             for index, column in [*found[-shown.room if given.tail else 0 :], (len(texts), -1)]:
                 if shown.next:
                     break

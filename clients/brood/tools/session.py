@@ -7,7 +7,8 @@ from typing import Any, cast
 
 import msgspec
 
-from brood._api.channel import Channel, Codec
+from brood._api.channel import Channel, Codec, directory
+from brood._core import caller
 from brood._core.cleanup import clean_up, close_session
 from brood._core.client import Request, new_key
 from brood._core.refusal import with_advice
@@ -15,7 +16,8 @@ from brood._transport.asynchronous import AsyncTransport
 from brood.endpoint import Endpoint
 from brood.errors import Conflict, OwnerClosed, Timeout, UnknownSession, WorkerFailed, translated
 from brood.tools import environment
-from brood_protocol.data import Chunk, Result, Sample, SessionOwner, WorkerRow
+from brood_protocol.bodies import to_text
+from brood_protocol.data import Chunk, SessionOwner, WorkerRow
 from brood_protocol.errors import Refusal
 from brood_protocol.methods import METHODS
 
@@ -44,8 +46,11 @@ class EngineSession:
     """
 
     def __init__(self, endpoint: Endpoint, kept: str | None, cwd: str, login: bool) -> None:
+        self._here = directory()  # as a path, which still works if the directory is replaced
         self.on_new_journal: list[Callable[[], object]] = []
-        self.cwd = cwd
+        self._cwd = cwd and os.path.normpath(os.path.join(self._here, os.path.expanduser(cwd)))
+        self.start = None if kept else self._cwd or self._here
+        """Where the shell starts. A named session may have a shell, or a directory, of its own."""
         self.news: list[str] = []
         """Sentences about the shell, for the next reply."""
         self._kept, self._login = kept, login
@@ -98,7 +103,12 @@ class EngineSession:
 
     async def _start_shell(self) -> None:
         opened = Channel(self._transport, self._channel.session, None)
-        place = {"shell": SHELL, "cwd": self.cwd, "env": environment.FOR_SHELL}
+        place = {
+            "shell": SHELL,
+            "cwd": to_text(self._cwd) if self._cwd else None,
+            "env": environment.FOR_SHELL,
+            "caller": caller.describe(self._transport.endpoint, self._here, caller.environment()),
+        }
         try:
             await opened.call("shell.reset", {**place, "login": self._login})
         except Refusal as refusal:
@@ -107,20 +117,20 @@ class EngineSession:
             await opened.call("shell.reset", place)
             self.news.append(f"The user's start-up files were not loaded: {reason(refusal)}.")
         if self._had_shell:
-            self.news.append(f"The session had been closed, so this is a new shell, in {self.cwd}.")
+            self.news.append("The session had been closed, so this is a new shell.")
 
     async def row(self, worker: int) -> WorkerRow:
         return cast(WorkerRow, await self.call("worker", id=worker))
 
-    async def result(self, worker: int, timeout: float = 0) -> Result | Sample:
-        """A Result once it has ended, with sizes in place of output. With `by`, nothing is claimed."""
+    async def dropped(self, worker: int) -> int:
+        """Bytes of its output that are no longer stored. With `by`, `await` claims nothing."""
         try:
-            result = await self.call("await", id=worker, by=SHELL, timeout=timeout, limit=0)
+            result = await self.call("await", id=worker, by=SHELL, timeout=0, limit=0)
         except WorkerFailed as failure:
             result = failure.data["result"]
         except Timeout as ran_out:
             result = ran_out.sample
-        return cast(Result | Sample, result)
+        return int(result.stdout.dropped)
 
     async def read(self, worker: int, offset: int, limit: int, encoding: str = "clean") -> Chunk:
         chunk = await self.call("read", id=worker, offset=offset, limit=limit, encoding=encoding)

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
-from brood._api.channel import directory
 from brood._api.options import Address
 from brood.endpoint import Endpoint, Unreachable
 from brood.tools import arguments, schemas
@@ -13,13 +12,12 @@ from brood.tools.actions import Actions
 from brood.tools.arguments import LONGEST_WAIT, Arguments, BadCall, Waiting
 from brood.tools.session import EngineSession, reason
 from brood.tools.tracker import Draft, Notice, Reply, ReplyTracker
-from brood.tools.wording import clip
+from brood.tools.wording import clip, quoted
 from brood_protocol.errors import Refusal
 
 _INSTRUCTIONS = (
-    "A bash shell, which starts in {cwd} and keeps its directory and variables. `run` a command; if "
-    "it is still going, do something else, then `await` it. Never sleep or poll: a notice tells "
-    "you when a command has ended."
+    "A bash shell that keeps its directory and variables. `run` a command; if it is still going, "
+    "do something else, then `await` it. Never sleep or poll: a notice tells you when it has ended."
 )
 _IN_SECONDS = f"`timeout` is in seconds, and a wait lasts at most {LONGEST_WAIT}."
 
@@ -63,11 +61,7 @@ class Toolbox:
     ) -> None:
         home = os.fspath(address.get("home") or "")
         endpoint = Endpoint(home, address.get("url"), address.get("token"))
-        start = os.path.expanduser(cwd or "")
-        start = os.path.normpath(
-            start if os.path.isabs(start) else os.path.join(directory(), start)
-        )
-        self._engine = EngineSession(endpoint, session, start, login)
+        self._engine = EngineSession(endpoint, session, os.fspath(cwd or ""), login)
         self._tracker = ReplyTracker(self._engine, reply_timeout)
         actions = Actions(self._engine, self._tracker)
         self._actions: dict[
@@ -99,7 +93,8 @@ class Toolbox:
     @property
     def instructions(self) -> str:
         """A few sentences for the model's system prompt."""
-        return _INSTRUCTIONS.format(cwd=self._engine.cwd)
+        start = self._engine.start
+        return _INSTRUCTIONS + (f" The shell starts in {quoted(start, 500)}." if start else "")
 
     async def call(
         self, name: str, arguments: Mapping[str, Any], *, key: str | None = None

@@ -153,7 +153,7 @@ class ReplyTracker:
         await self.flush()
 
     async def _look(self, at_rows: bool) -> tuple[bool, bool]:
-        """Fetch new notices. Says whether the session is there, and if no ending is still to come."""
+        """Fetch new notices. Gives whether the session is there, and whether it is idle."""
         if self._engine.is_unused:
             return False, True
         try:

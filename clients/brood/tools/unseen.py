@@ -48,7 +48,7 @@ def share(needs: list[int], room: int) -> list[int]:
 
 
 async def fit(engine: EngineSession, lines: Lines, unseen: Unseen, room: int, brief: bool) -> str:
-    """All of it, or its head and tail around the call that gets the rest. `brief`: only the tail."""
+    """All of it, or its head and tail around the call that gets the rest. `brief`: no head."""
     if unseen.tail is None and unseen.need <= max(room, _HINT):
         return unseen.head
     room = max(0, room - _HINT)
@@ -60,7 +60,7 @@ async def fit(engine: EngineSession, lines: Lines, unseen: Unseen, room: int, br
     else:
         where = "tail=500"
     size = format_size(max(unseen.end - unseen.start - len((head + tail).encode()), 0))
-    dropped = (await engine.result(unseen.worker)).stdout.dropped
+    dropped = await engine.dropped(unseen.worker)
     gap = f"; {format_size(dropped)} of its output is no longer stored" if dropped else ""
     hint = f"[… {size} left out: output(id={unseen.worker}, {where}){gap} …]"
     return "\n".join(filter(None, [head.removesuffix("\n"), hint, tail]))

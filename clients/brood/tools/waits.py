@@ -2,15 +2,15 @@
 
 import asyncio
 import base64
+import contextlib
 import re
 from dataclasses import dataclass
 
-from brood.errors import Conflict, InvalidParams, Timeout
+from brood.errors import Claimed, Conflict, InvalidParams, Timeout
 from brood.tools import hints
 from brood.tools.arguments import Until
 from brood.tools.session import EngineSession, reason
 from brood.tools.wording import clip, name_ports, quoted
-from brood_protocol.data import Result
 
 _LONGEST_PROMPT = 4096
 # Seconds of silence after which a program is taken to be waiting.
@@ -25,17 +25,17 @@ class Finding:
 
     remark: str = ""
     answered: bool = False
-    """Its output so far is what the model waited for, so it is shown in full though it still runs."""
+    """Its output is what the model waited for, so it is shown in full though it still runs."""
     unmet: bool = False
     failed: bool = False
-    result: Result | None = None
     echo: str = ""
     """Text that the model has typed, and need not read again."""
 
 
 async def for_end(engine: EngineSession, worker: int, timeout: float) -> Finding:
-    result = await engine.result(worker, timeout)
-    return Finding(result=result if isinstance(result, Result) else None)
+    with contextlib.suppress(Timeout, Claimed):
+        await engine.call("first_settled", ids=[worker], timeout=timeout)
+    return Finding()
 
 
 async def for_condition(

@@ -55,7 +55,7 @@ def notice(worker: int, title: str, outcome: Outcome, elapsed: float) -> str:
 
 
 def interrupted(row: WorkerRow) -> str:
-    return f"Notice: an interrupted `run` started worker {row.id} ({_title(row.title)}), which goes on."
+    return f"Notice: an interrupted `run` started worker {row.id} ({_title(row.title)})."
 
 
 def name_ports(ports: Sequence[int]) -> str:
