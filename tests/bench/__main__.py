@@ -26,6 +26,7 @@ import against_baseline
 import against_floors as floors
 import against_peers as peers
 import large
+import mcp_server
 import queues
 import stalls
 from chart import svg
@@ -47,6 +48,7 @@ GROUPS = {
     "queues": (queues.queueing, queues.long_queue, queues.pool_drain, queues.history_page),
     "node": (typescript,),
     "stalls": stalls.MEASUREMENTS,
+    "mcp": (mcp_server.mcp_start, mcp_server.mcp_call),
     "baseline": against_baseline.MEASUREMENTS,
 }
 # fmt: on

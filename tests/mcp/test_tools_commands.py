@@ -75,7 +75,7 @@ def test_fail_on_ends_a_wait_and_a_service_that_exits_has_failed(model):
     quitter = model.run("cat", service=True)
 
     assert broken.failed and "`fail_on`" in broken.status and broken.output == "ERROR"
-    assert quitter.failed and "ended by itself with status 0" in quitter.status
+    assert quitter.failed and "service ended with status 0" in quitter and "stdin" in quitter
 
 
 def test_a_pooled_command_waits_its_turn(engine, model):
@@ -200,7 +200,7 @@ def test_a_wrong_call_is_an_error_that_names_its_cause(model):
         ("output", {"id": worker, "grep": "("}, "not a regex"),
         ("send", {"id": worker}, "give `text` or `keys`"),
         ("run", {**job, "detach": True, "until": "x"}, "leave out `until`"),
-        ("run", {**job, "command": "echo \ud83d"}, "Nothing was done"),
+        ("run", {**job, "command": "echo \ud83d"}, "surrogate"),
         ("bash", {}, "no such tool"),
         ("cancel", {}, "`ids` or all"),
     ]:

@@ -57,7 +57,7 @@ class Actions:
             else:
                 wait = waits.for_end(self._engine, worker, given.seconds)
             await self._reporter.write(draft, {worker: await wait}, given.max_output, titled=False)
-        except asyncio.CancelledError:
+        except BaseException:
             self._starting.add(spawned)
             spawned.add_done_callback(self._note_interrupted)
             raise

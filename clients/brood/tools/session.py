@@ -107,14 +107,12 @@ class EngineSession:
             "shell": SHELL,
             "cwd": to_text(self._cwd) if self._cwd else None,
             "env": environment.FOR_SHELL,
+            "login": self._login,
             "caller": caller.describe(self._transport.endpoint, self._here, caller.environment()),
         }
         try:
-            await opened.call("shell.reset", {**place, "login": self._login})
-        except Refusal as refusal:
-            if not self._login:
-                raise
             await opened.call("shell.reset", place)
+        except Conflict as refusal:  # the shell has started all the same
             self.news.append(f"The user's start-up files were not loaded: {reason(refusal)}.")
         if self._had_shell:
             self.news.append("The session had been closed, so this is a new shell.")

@@ -116,9 +116,10 @@ class ReplyTracker:
                 self.collected.add(worker)
                 self._claim(worker, keep=False)
         draft.about.clear()
+        repeated = set(self._repeats)
         notices, more = self._take_notices()
         if self._reply_timeout and time.monotonic() - draft.began > self._reply_timeout:
-            self._repeats.update({notice.id: notice for notice in (*draft.ended, *notices)})
+            self._repeats |= {n.id: n for n in (*draft.ended, *notices) if n.id not in repeated}
         lines = [*self._engine.news, *(notice.text for notice in notices)]
         lines += [f"Notices held for the next reply: {more}."] if more else []
         self._engine.news.clear()
