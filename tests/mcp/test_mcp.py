@@ -26,7 +26,7 @@ def test_the_listing_is_small_and_the_flags_place_the_shell(engine, tmp_path):
         assert str(project) in model.client.instructions
         assert model.run("greet; pwd; echo $PAGER").output == f"hello\n{project}\ncat"
         assert model.run("exit 1").failed and model("run").failed
-    assert "not a directory" in engine.cli("mcp", "--cwd", "nowhere").stderr
+    assert b"not a directory" in engine.cli("mcp", "--cwd", "nowhere").stderr
 
 
 def test_a_long_call_sends_progress(engine, tmp_path, gate):

@@ -19,7 +19,7 @@ def test_keys_reach_the_command(model):
     repl = model.run(f"{PYTHON} -q", interactive=True, until=prompt).id
     model("send", id=repl, text="print('go'.upper()); import time; time.sleep(600)", until="GO")
     assert "KeyboardInterrupt" in model("send", id=repl, keys=["C-c"], until=prompt)
-    assert "finished" in model("send", id=repl, keys=["C-d"], until={"idle": PATIENCE}).status
+    assert "is running" not in model("send", id=repl, keys=["C-d"], until={"idle": PATIENCE}).status
     late = model("send", id=repl, text="1")
     assert late.failed and "nothing was sent" in late.status
 

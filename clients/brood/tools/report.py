@@ -93,7 +93,8 @@ class Reporter:
         is_screen = output is not None
         if output is None:
             output = await unseen.fetch(self._engine, row.id, start)
-            output = output._replace(head=output.head.removeprefix(finding.echo))
+        if row.pty and not is_screen:  # leaving a full screen, a program moves down past it
+            output = output._replace(head=output.head.removeprefix(finding.echo).lstrip("\n"))
         heading = " ".join(filter(None, remarks))
         return _Part(row, finding, heading, output, brief and not is_screen, is_screen)
 
