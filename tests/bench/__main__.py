@@ -28,6 +28,7 @@ import against_peers as peers
 import large
 import mcp_server
 import queues
+import shells
 import stalls
 from chart import svg
 from contenders import PEERS
@@ -46,6 +47,7 @@ GROUPS = {
     "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
              large.lines, large.flood, large.cold_start),
     "queues": (queues.queueing, queues.long_queue, queues.pool_drain, queues.history_page),
+    "shells": (shells.shell_command, shells.shell_growth),
     "node": (typescript,),
     "stalls": stalls.MEASUREMENTS,
     "mcp": (mcp_server.mcp_start, mcp_server.mcp_call),

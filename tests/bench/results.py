@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-_UNITS = {"ms": 1e3, "s": 1, "MiB": 2**-20, "%": 100, "jobs/s": 1}
+_UNITS = {"ms": 1e3, "s": 1, "KiB": 2**-10, "MiB": 2**-20, "%": 100, "jobs/s": 1}
 
 
 def number(value):

@@ -19,11 +19,11 @@ class SweRex(Contender):
     async def start(self):
         port, token = free_port(), secrets.token_hex()
         self.launch(self.program, "--host", "127.0.0.1", "--port", str(port), "--auth-token", token)
-        self._http = self.client(f"http://127.0.0.1:{port}", headers={"X-API-Key": token})
+        self.http = self.client(f"http://127.0.0.1:{port}", headers={"X-API-Key": token})
         await eventually(lambda: self.run(TRUE))
 
     async def run(self, argv):
-        reply = await post(self._http, "/execute", json.encode({"command": argv}))
+        reply = await post(self.http, "/execute", json.encode({"command": argv}))
         return reply["exit_code"], reply["stdout"].encode()
 
     async def spawn(self, argv):
