@@ -26,6 +26,11 @@ def original() -> Original:
 
 def limits_to_apply(limits: ProcessLimits | None) -> dict[str, Any] | None:
     """None if a command gets these from its keeper anyway, which spares the keeper a fork."""
-    if limits is None or limits == original().limits:
+    usual = original().limits
+    if limits is None or limits == usual:
         return None
+    if open_files := (limits.resources or {}).get("nofile"):
+        resources = {**(usual.resources or {}), "nofile": open_files}
+        if limits == msgspec.structs.replace(usual, resources=resources):
+            return {"resources": {"nofile": open_files}}  # a keeper passes this on without a fork
     return msgspec.structs.asdict(limits)

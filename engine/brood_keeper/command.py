@@ -39,14 +39,15 @@ def start(spec: CommandSpec, redirects: list[Redirect]) -> int:
     inherited, path = _environment(spec)
     environ = inherited, Strings([b"%b=%b" % entry for entry in spec["variables"].items()])
     program = spec["program"] or _find(argv[0], path)
-    before_exec = None if own_limits is None else lambda: limits.apply(own_limits)
     try:
-        try:
-            return spawn(program, argv, environ, redirects, before_exec)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC or not _is_text(program):
-                raise
-            return spawn(b"/bin/sh", [b"sh", program, *argv[1:]], environ, redirects, before_exec)
+        with limits.ForChild(own_limits) as before_exec:
+            try:
+                return spawn(program, argv, environ, redirects, before_exec)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or not _is_text(program):
+                    raise
+                argv_of_sh = [b"sh", program, *argv[1:]]
+                return spawn(b"/bin/sh", argv_of_sh, environ, redirects, before_exec)
     except OSError as error:
         status = 127 if error.errno == errno.ENOENT else 126
         raise CannotStart(status, f"{_shown(argv[0])}: {error.strerror}") from None

@@ -53,6 +53,13 @@ def test_a_worker_has_its_callers_limits_whoever_started_the_engine(unstarted, g
     assert effects(unstarted.cli("await", early)) == (0, b"whole\n", b"")
 
 
+def test_one_callers_soft_limit_on_open_files_does_not_reach_the_next(unstarted):
+    counts = ["1500", "2000", "1500", "1024", "30", "1500"]
+    script = "".join(f"ulimit -Sn {count}; brood run 'ulimit -Sn';" for count in counts)
+
+    assert shell(unstarted, script).split() == counts
+
+
 def test_an_engine_sheds_what_it_can_of_the_client_that_started_it(unstarted):
     report = f"{REPORT}; ionice; cat /proc/self/personality"
     cpu = min(os.sched_getaffinity(0))

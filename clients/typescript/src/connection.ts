@@ -1,11 +1,11 @@
 /** One WebSocket to the engine, from the try at opening it to its loss. */
 
 import type { Socket } from "node:net";
-import WebSocket from "ws";
 import { onAbort, startTimer } from "./abort.js";
 import type { Endpoint } from "./endpoint.js";
 import { ConnectionLost, NO_ANSWER, type RpcError } from "./errors.js";
 import { errorIn } from "./http.js";
+import WebSocket from "./ws.cjs";
 
 /** The `code` when the engine could not read one of the messages, and cannot say which. */
 export const UNREADABLE = "UNREADABLE";

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _IOPRIO_SET = {"x86_64": 251, "aarch64": 30, "riscv64": 30, "ppc64le": 273, "s390x": 282}
 _PR_SET_TIMERSLACK, _PR_SET_THP_DISABLE = 29, 41
+_USUAL_OPEN_FILES = 1024
 
 
 def apply(limits: dict[str, Any]) -> None:
@@ -32,10 +33,39 @@ def apply(limits: dict[str, Any]) -> None:
             _try(resource.setrlimit, number, (_lower(soft, hard), hard))
 
 
+class ForChild:
+    """A block in which to start a child with `limits`. It gives what to call before the exec.
+
+    Such a call costs a fork, which doubles the time of a short command. Node raises its own soft
+    limit on open files, so that one often differs. If it alone does, this process takes it on for
+    the length of the block, the child inherits it, and there is nothing to call.
+    """
+
+    def __init__(self, limits: dict[str, Any] | None) -> None:
+        self._limits = limits
+        self._own: tuple[int, int] | None = None
+
+    def __enter__(self) -> Callable[[], None] | None:
+        if (limits := self._limits) is None:
+            return None
+        if [*limits] == ["resources"] and [*limits["resources"]] == ["nofile"]:
+            soft, hard = limits["resources"]["nofile"]
+            own = resource.getrlimit(resource.RLIMIT_NOFILE)
+            if hard == own[1] and _USUAL_OPEN_FILES <= (soft or 0) <= hard:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+                self._own = own
+                return None
+        return lambda: apply(limits)
+
+    def __exit__(self, *_: object) -> None:
+        if self._own:
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._own)
+
+
 def reset() -> None:
     """Return to what a process usually has, from whatever this one inherited."""
     usual = dict.fromkeys(("AS", "CPU", "DATA", "FSIZE", "NPROC"), resource.RLIM_INFINITY)
-    for name, least in {**usual, "NOFILE": 1024, "STACK": 8 << 20}.items():
+    for name, least in {**usual, "NOFILE": _USUAL_OPEN_FILES, "STACK": 8 << 20}.items():
         soft, hard = resource.getrlimit(number := getattr(resource, f"RLIMIT_{name}"))
         if _lower(soft, least) == soft:
             resource.setrlimit(number, (_lower(least, hard), hard))
