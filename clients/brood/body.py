@@ -65,16 +65,31 @@ def call_named(name: str, args: "list[Any]", kwargs: "dict[str, Any]") -> "Any":
     return find_function(name)(*args, **kwargs)
 
 
-def main() -> "NoReturn":
+def prepare(path: "list[bytes]", preload: "list[str]") -> None:
+    """The part of a body's start that a warm interpreter does once, for all its forks."""
+    sys.path[:] = dict.fromkeys([*map(os.fsdecode, path), os.getcwd(), *sys.path])
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    for module in preload:
+        __import__(module)
+
+
+def import_unpicklers() -> None:
+    __import__("pickle")
+    try:
+        __import__("cloudpickle")
+    except ImportError:
+        pass  # only a body that needs it fails
+
+
+def main(prepared: bool = False) -> "NoReturn":
     os.set_inheritable(_CALL_FD, False)
     with open(_CALL_FD, "rb", closefd=False) as file:
         call = marshal.loads(file.read())
-    front = [*map(os.fsdecode, call["path"]), os.getcwd()]
-    sys.path[:] = dict.fromkeys(front + sys.path)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     os.register_at_fork(after_in_child=_restore_sigterm)
     runner = os.getpid()
     try:
+        if not prepared:
+            prepare(call["path"], call["preload"])
         value = _run(call)
         if os.getpid() != runner:
             sys.exit(0)
@@ -92,8 +107,6 @@ def _run(call: "dict[str, Any]") -> object:
     try:
         _Stop.interrupt = _raise_cancelled
         _signal.signal(_signal.SIGTERM, _on_sigterm)
-        for module in call["preload"]:
-            __import__(module)
         if call["pickle"] is None:
             value = call_named(call["function"], call["args"], call["kwargs"])
         else:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from brood_keeper.platform.spawn import Redirect
 
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
-_PAYLOAD = 3
+PAYLOAD = 3
 
 _last_environment: tuple[object, Strings, bytes] = (None, Strings(()), b"")
 
@@ -30,13 +30,8 @@ def start(spec: CommandSpec, redirects: list[Redirect]) -> int:
     on a mount that hangs, so does this, and the engine kills the keeper to cancel the worker.
     """
     argv, own_limits = spec["argv"], spec["limits"]
-    try:
-        os.chdir(spec["cwd"])
-    except OSError as error:
-        message = f"cannot enter the directory {_shown(spec['cwd'])}: {error.strerror}"
-        raise CannotStart(126, message) from None
-    os.umask(spec["umask"])
-    inherited, path = _environment(spec)
+    enter(spec)
+    inherited, path = _inherited(spec)
     environ = inherited, Strings([b"%b=%b" % entry for entry in spec["variables"].items()])
     program = spec["program"] or _find(argv[0], path)
     try:
@@ -53,13 +48,23 @@ def start(spec: CommandSpec, redirects: list[Redirect]) -> int:
         raise CannotStart(status, f"{_shown(argv[0])}: {error.strerror}") from None
 
 
+def enter(spec: CommandSpec) -> None:
+    """Take on the command's directory and umask. Raises CannotStart."""
+    try:
+        os.chdir(spec["cwd"])
+    except OSError as error:
+        message = f"cannot enter the directory {_shown(spec['cwd'])}: {error.strerror}"
+        raise CannotStart(126, message) from None
+    os.umask(spec["umask"])
+
+
 def attach_payload(payload: bytes, redirects: list[Redirect]) -> int:
     """A file in memory that holds `payload`, and that the command gets as descriptor 3."""
     file = linux.memory_file()
     os.pwrite(file, payload, 0)
     # Before glibc 2.29, copying a descriptor onto itself leaves it to be closed at exec.
-    os.set_inheritable(file, file == _PAYLOAD)
-    redirects.append((_PAYLOAD, file))
+    os.set_inheritable(file, file == PAYLOAD)
+    redirects.append((PAYLOAD, file))
     return file
 
 
@@ -78,22 +83,28 @@ def nearest_directory(path: bytes) -> bytes | None:
     return None if found == path else found
 
 
-def _environment(spec: CommandSpec) -> tuple[Strings, bytes]:
-    """What the command inherits, and its PATH. Call it in the command's directory.
+def environment(spec: CommandSpec) -> dict[bytes, bytes]:
+    """What the command inherits. Call it in the command's directory.
 
     PWD is made true, and `brood` is made to be found on PATH.
     """
+    env = linux.parse_environ(spec["environ"])
+    if env.get(b"PWD", spec["cwd"]) != spec["cwd"] and not _is_here(env[b"PWD"]):
+        env[b"PWD"] = os.path.normpath(spec["cwd"])
+    path = env.get(b"PATH", DEFAULT_PATH)
+    if not any(f[:1] == b"/" and os.access(f + b"/brood", os.X_OK) for f in path.split(b":")):
+        env[b"PATH"] = path + b":" + spec["bin"]
+    return env
+
+
+def _inherited(spec: CommandSpec) -> tuple[Strings, bytes]:
+    """`environment`, less the spec's `variables`, and its PATH."""
     global _last_environment
     key = spec["environ"], spec["cwd"], *spec["variables"]
     if key != _last_environment[0]:
-        env = linux.parse_environ(spec["environ"])
-        if env.get(b"PWD", spec["cwd"]) != spec["cwd"] and not _is_here(env[b"PWD"]):
-            env[b"PWD"] = os.path.normpath(spec["cwd"])
-        path = env.get(b"PATH", DEFAULT_PATH)
-        if not any(f[:1] == b"/" and os.access(f + b"/brood", os.X_OK) for f in path.split(b":")):
-            env[b"PATH"] = path = path + b":" + spec["bin"]
+        env = environment(spec)
         entries = [b"%b=%b" % entry for entry in env.items() if entry[0] not in spec["variables"]]
-        _last_environment = key, Strings(entries), path
+        _last_environment = key, Strings(entries), env.get(b"PATH", DEFAULT_PATH)
     return _last_environment[1:]
 
 

@@ -117,6 +117,8 @@ if TYPE_CHECKING:
         # First on each connection: VERSION, the keeper's pid, and its report if it has one.
         tuple[Literal["hello"], int, int, ReportFields | None]
         | tuple[Literal["report"], ReportFields]
+        # Its warm interpreter holds old code, so it starts this body in a fresh one.
+        | tuple[Literal["outdated"]]
         # A ticket and its answer. A string is a refusal.
         | tuple[Literal["reply"], int, int | str | None]
     )
@@ -159,6 +161,12 @@ QUERIES = {
     },
 }
 """What a program may ask its terminal, and the answer, whose numbers the engine fills in."""
+
+INTERPRETER = "interpreter"
+"""In place of a keeper's path, it asks the zygote for a warm interpreter."""
+READY = b"ready"
+"""A warm interpreter's answer. Any other is the reason why it cannot serve."""
+KEEPER_VARIABLE = b"BROOD_KEEPER"
 
 # Fixed, since the next engine may run on another Python. Later formats intern strings as they load.
 _MARSHAL_FORMAT = 2

@@ -25,8 +25,11 @@ from brood_keeper.streams import Streams
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from brood_keeper.channel import Channel
-    from brood_keeper.contract import Cause, ReportFields, Spec, Stream
+    from brood_keeper.contract import Cause, CommandSpec, ReportFields, Spec, Stream
+    from brood_keeper.platform.spawn import Redirect
 
 NEVER = float("inf")
 
@@ -72,7 +75,7 @@ class Job:
         self._notify = False
         self._must_report: bool = spec["announce"]
 
-    def start(self, spec: Spec) -> None:
+    def start(self, spec: Spec, start: Callable[[CommandSpec, list[Redirect]], int]) -> None:
         try:
             redirects = self.streams.open(spec)
             if self._in_shell:
@@ -80,7 +83,7 @@ class Job:
             elif (payload := spec["command"]["payload"]) is not None:
                 self._payload = command.attach_payload(payload, redirects)
                 self._payload_size = len(payload)
-            self._leader = self.report["pid"] = command.start(spec["command"], redirects)
+            self._leader = self.report["pid"] = start(spec["command"], redirects)
         except command.CannotStart as error:
             self.report["unstartable"] = error.args
             if self._in_shell and (nearest := command.nearest_directory(spec["command"]["cwd"])):

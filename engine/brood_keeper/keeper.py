@@ -7,22 +7,35 @@ import os
 import select
 import time
 
-from brood_keeper import contract, streams
+from brood_keeper import command, contract, streams
 from brood_keeper.channel import Channel
 from brood_keeper.job import NEVER, Job
 from brood_keeper.platform import linux
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from brood_keeper.contract import Request, Response, Spec
+    from typing import Protocol
+
+    from brood_keeper.contract import CommandSpec, Request, Response, Spec
+    from brood_keeper.platform.spawn import Redirect
+
+    class Warm(Protocol):
+        """The warm interpreter that a keeper is a fork of."""
+
+        def is_current(self) -> bool: ...
+        def start(self, spec: CommandSpec, redirects: list[Redirect], /) -> int: ...
+
 
 _LONGEST_SLEEP = 86400.0
 
 
 class Keeper:
-    def __init__(self, path: str, listener: _socket.socket, state_dir: int) -> None:
+    def __init__(
+        self, path: str, listener: _socket.socket, state_dir: int, warm: Warm | None
+    ) -> None:
         """`state_dir` is the open working directory, to which `path` is relative."""
         self._path, self._listener, self._state_dir = path, listener, state_dir
+        self._warm = warm
         self._poller = select.poll()
         self._engine = Channel(self._poller)
         self._job: Job | None = None
@@ -120,10 +133,13 @@ class Keeper:
             self._engine.send(("reply", request[1], None))
 
     def _start(self, spec: Spec) -> None:
+        if self._warm and not self._warm.is_current():
+            self._warm = None
+            self._engine.send(("outdated",))
         self._job = Job(spec, self._poller, self._engine)
         # The command inherits the score, so under memory pressure the kernel picks it before us.
         self._oom_score.set(self._oom_score.for_workers)
-        self._job.start(spec)
+        self._job.start(spec, self._warm.start if self._warm else command.start)
         self._oom_score.set(self._oom_score.usual)
         os.umask(0o077)
         os.fchdir(self._state_dir)

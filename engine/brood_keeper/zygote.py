@@ -12,36 +12,48 @@ import os
 import select
 import sys
 
-from brood_keeper import control, prefork
+from brood_keeper import contract, control, prefork
 from brood_keeper.keeper import Keeper
 from brood_keeper.platform import linux, tree
 from brood_keeper.platform.linux import signal
+from brood_keeper.warm import start
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from brood_keeper.keeper import Warm
 
 _KILL_AGAIN_MS = 20
 _MOST_KILL_ROUNDS = 250
 _CRASHED = 70
+_INTERPRETER = contract.INTERPRETER.encode()
 
 
 def main(descriptor_limit: int) -> None:
-    Zygote(control.take(descriptor_limit)).run()
+    zygote = Zygote(control.take(descriptor_limit))
+    try:
+        prefork.warm_up(f"zygote-{os.getpid()}", zygote.new_keeper)
+    except OSError:
+        pass  # on a full disk, keepers are larger
+    zygote.run()
+
+
+class BecameBody(BaseException):
+    """Takes a keeper's fork out of the keeper's code, and out of `Zygote.run`, to run a body."""
 
 
 class Zygote:
-    def __init__(self, engine: _socket.socket) -> None:
-        self._control = engine
+    def __init__(self, engine: _socket.socket, warm: Warm | None = None) -> None:
+        self._control, self._warm = engine, warm
         self._keeper_title = linux.ProcessTitle(b"brood-keeper")
         self._zygote_title = linux.ProcessTitle(b"brood-zygote")
         self._state_dir = os.open(".", os.O_RDONLY)
         self._child_signals = linux.child_signals()
         self._poller = select.poll()
         self._keepers: set[int] = set()
+        """And warm interpreters."""
         self._kill_rounds = 0
 
     def run(self) -> None:
-        try:
-            prefork.warm_up(f"zygote-{os.getpid()}", self._new_keeper)
-        except OSError:
-            pass  # on a full disk, keepers are larger
         linux.become_subreaper()
         self._zygote_title.take()
         self._poller.register(self._control, select.POLLIN)
@@ -69,25 +81,31 @@ class Zygote:
                 pass  # the engine sees the connection end without a greeting
             listener.close()
 
-    def _new_keeper(self, path: bytes, listener: _socket.socket) -> Keeper:
+    def new_keeper(self, path: bytes, listener: _socket.socket) -> Keeper:
         linux.become_subreaper()
         self._keeper_title.take()
-        return Keeper(path.decode("utf-8", "surrogateescape"), listener, self._state_dir)
+        return Keeper(
+            path.decode("utf-8", "surrogateescape"), listener, self._state_dir, self._warm
+        )
 
     def _become_keeper(self, path: bytes, listener: _socket.socket) -> int:
         status = _CRASHED
         try:
             self._control.close()
             os.close(self._child_signals)
-            keeper = self._new_keeper(path, listener)
+            if path == _INTERPRETER:
+                start.execute(listener, self._state_dir)
+            keeper = self.new_keeper(path, listener)
             keeper.run()
             status = int(keeper.is_busy)  # any failure has the zygote kill what is left
         except FileNotFoundError:
             pass  # the engine gave this keeper up before it was forked
+        except BecameBody:
+            listener.detach()  # it is closed, and the body may reuse its number
+            raise
         except BaseException as error:
-            sys.excepthook(type(error), error, error.__traceback__)
-        finally:
-            os._exit(status)
+            sys.__excepthook__(type(error), error, error.__traceback__)
+        os._exit(status)
 
     def _reap(self) -> None:
         while True:
@@ -99,14 +117,17 @@ class Zygote:
                 return
             if os.WIFSTOPPED(status):
                 os.kill(pid, signal.SIGCONT)  # a stopped keeper could not cancel its worker
-            elif pid in self._keepers:
-                self._keepers.remove(pid)
+            else:
+                self._keepers.discard(pid)
                 if status:
                     self._kill_rounds = _MOST_KILL_ROUNDS
 
     def _kill_orphans(self) -> None:
         orphans = [pid for pid in tree.children(os.getpid()) if pid not in self._keepers]
-        groups = {process.group for process in tree.descendants(os.getpid(), orphans)}
-        # Between its fork and its setsid, a command is still in the group of all the keepers.
-        tree.signal_groups(groups - {os.getpgrp()}, signal.SIGKILL)
+        # All keepers are in this group, such as those of a warm interpreter that has died. So is a
+        # command between its fork and its setsid, which a later round finds.
+        ours = os.getpgrp()
+        strangers = [pid for pid in orphans if os.getpgid(pid) != ours]
+        groups = {process.group for process in tree.descendants(os.getpid(), strangers)}
+        tree.signal_groups(groups - {ours}, signal.SIGKILL)
         self._kill_rounds = self._kill_rounds - 1 if orphans else 0

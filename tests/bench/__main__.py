@@ -35,6 +35,7 @@ from contenders import PEERS
 from history import history
 from methods import methods
 from processes import adopt_orphans, describe_machine
+from python_bodies import python_bodies, python_par
 from results import Results
 from tables import markdown
 from typescript import typescript
@@ -42,10 +43,10 @@ from typescript import typescript
 # fmt: off
 GROUPS = {
     "headline": (peers.round_trip, peers.throughput, peers.notice, peers.output, peers.sleepers,
-                 peers.cli, floors.python_api, history),
-    "floors": (floors.subprocess_run, floors.python_bodies, floors.keystroke, floors.clean),
+                 peers.cli, floors.python_api, python_bodies, history),
+    "floors": (floors.subprocess_run, floors.keystroke, floors.clean),
     "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
-             large.lines, large.flood, large.cold_start),
+             large.lines, large.flood, large.cold_start, python_par),
     "queues": (queues.queueing, queues.long_queue, queues.pool_drain, queues.history_page),
     "shells": (shells.shell_command, shells.shell_growth),
     "node": (typescript,),

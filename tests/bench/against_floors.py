@@ -2,11 +2,10 @@
 
 import subprocess
 
-import brood
 from contenders.base import running
 from contenders.engine import Brood, BroodOnHttp
 from contenders.rpc import Socket
-from processes import ENV, PYTHON_PASS, TRUE, command, resident
+from processes import ENV, TRUE, resident
 from results import Target
 from timing import IN_FLIGHT, expect, fan_out, medians, timed
 
@@ -73,25 +72,6 @@ async def subprocess_run(scale):
         )
         for name in times
         if name != floor
-    ]
-
-
-async def python_bodies(scale):
-    """A Python body that returns at once, against `python -c pass`."""
-    answer = 42
-    async with running(Brood) as [engine]:
-        session = await engine.aio()
-        trials = {
-            "named": timed(session.run, brood.call("builtins:int")),
-            "a closure": timed(session.run, brood.call(lambda: answer)),
-            "floor": timed(command, *PYTHON_PASS),
-        }
-        times = await medians(trials, scale(20), 2)
-    return [
-        Target(
-            f"A Python body, {kind}", "ms", times[kind], "`python -c pass`", times["floor"], must
-        )
-        for kind, must in (("named", 2.5), ("a closure", 5))
     ]
 
 

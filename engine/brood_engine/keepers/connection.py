@@ -10,6 +10,7 @@ import string
 import urllib.parse
 from collections.abc import Callable
 
+from brood_engine.keepers.interpreters import Interpreter
 from brood_engine.keepers.launch import Launch, worker_spec
 from brood_engine.keepers.link import Link
 from brood_engine.keepers.measuring import Meter
@@ -35,6 +36,8 @@ class KeeperConnection(Link):
         self.fresh = fresh
         self.pid: int | None = None
         """Known once it has greeted us."""
+        self.interpreter: Interpreter | None = None
+        """The warm interpreter that it is a fork of, or is to be."""
         self._ended = ended
         self._loop = asyncio.get_running_loop()
         self._socket: socket.socket | None = None
@@ -66,6 +69,9 @@ class KeeperConnection(Link):
 
     def send(self, message: Message) -> None:
         if self._socket is not None:
+            is_urgent = self.pid is None and message[0] not in ("start", "notify", "look")
+            if is_urgent and self.interpreter and self.interpreter.withdraw(self.path):
+                self.interpreter = None
             if message[0] == "stop" and self._stop_timer is None:
                 grace = 0 if self.known else message[1]  # an earlier engine's may be running
                 self._stop_timer = self._loop.call_later(grace + _STOP_WAIT, self._check_stop)
@@ -81,6 +87,10 @@ class KeeperConnection(Link):
                 self.disconnect()
                 return
             self.pid = message[2]
+        elif message[0] == "outdated":
+            if self.interpreter:
+                self.interpreter.close()
+            return
         super().receive(message)
 
     async def listeners(self) -> list[tuple[str, int]]:
@@ -123,6 +133,10 @@ class KeeperConnection(Link):
     @property
     def connected(self) -> bool:
         return self._socket is not None
+
+    @property
+    def awaits_imports(self) -> bool:
+        return self.interpreter is not None and self.interpreter.is_preloading
 
     def _send_start(self, launch: Launch) -> None:
         self._cancel_stop_timer()

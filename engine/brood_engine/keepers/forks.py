@@ -18,15 +18,16 @@ from brood_keeper.platform import tree
 from brood_keeper.platform.spawn import Strings, spawn
 from brood_protocol.errors import Conflict
 
+KEEPER_ROOT = os.path.dirname(os.path.abspath(brood_keeper.__path__[0]))
+
 
 def _command(module: str, descriptor_limit: int) -> list[bytes]:
-    root = os.path.dirname(os.path.abspath(brood_keeper.__path__[0]))
     code = (
         f"import sys; sys.path.append(sys.argv[1]); from brood_keeper import {module}; "
         f"{module}.main({descriptor_limit})"
     )
     # As -I, but for its -E: the environment is ours, and PYTHONHOME may be needed.
-    return [*map(os.fsencode, [sys.executable, "-P", "-S", "-X", "utf8", "-c", code, root])]
+    return [*map(os.fsencode, [sys.executable, "-P", "-S", "-X", "utf8", "-c", code, KEEPER_ROOT])]
 
 
 def _loader_variables() -> Strings:
@@ -61,21 +62,12 @@ def reap_children() -> None:
         tend_child(pid)
 
 
-class Forks:
-    """Starts its process when there is none, so the death of one costs nothing but a moment.
+class Requests:
+    """The socket on which a process is asked for forks, and the requests that wait for room."""
 
-    The working directory must be the state folder.
-    """
-
-    def __init__(self, module: Literal["zygote", "detacher"], descriptor_limit: int) -> None:
-        self._argv = _command(module, descriptor_limit)
+    def __init__(self) -> None:
         self._control: socket.socket | None = None
         self._queue: deque[tuple[str, socket.socket]] = deque()
-
-    def start_ahead(self) -> None:
-        """Before there is an event loop, so that it loads while the engine does."""
-        with contextlib.suppress(OSError):
-            self._start()
 
     def request(self, name: str, given: socket.socket) -> None:
         """Have a fork take over a socket. If none can, whoever is at its other end sees an end."""
@@ -95,7 +87,7 @@ class Forks:
             is_new = self._control is None
             try:
                 if is_new:
-                    tend_child(self._start())
+                    self._connect()
                 assert self._control
                 socket.send_fds(self._control, [os.fsencode(name)], [given.fileno()])
             except BlockingIOError:
@@ -115,6 +107,29 @@ class Forks:
         if self._control:
             asyncio.get_running_loop().remove_writer(self._control.fileno())
         self._send_requests()
+
+    def _connect(self) -> None:
+        """Start the process, if that is possible, and set `_control`."""
+        raise ConnectionError
+
+
+class Forks(Requests):
+    """Starts its process when there is none, so the death of one costs nothing but a moment.
+
+    The working directory must be the state folder.
+    """
+
+    def __init__(self, module: Literal["zygote", "detacher"], descriptor_limit: int) -> None:
+        super().__init__()
+        self._argv = _command(module, descriptor_limit)
+
+    def start_ahead(self) -> None:
+        """Before there is an event loop, so that it loads while the engine does."""
+        with contextlib.suppress(OSError):
+            self._start()
+
+    def _connect(self) -> None:
+        tend_child(self._start())
 
     def _start(self) -> int:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)

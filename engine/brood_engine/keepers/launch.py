@@ -14,6 +14,7 @@ from brood_common.home import AUTOSTARTED, KEEPER, SCOPE, scope_variables
 from brood_engine import inherited
 from brood_engine.core.model import ProcessEnv
 from brood_engine.core.shells import ShellStart
+from brood_engine.keepers.forks import KEEPER_ROOT
 from brood_engine.settings import is_setting
 from brood_engine.shell import script as shell_script
 from brood_keeper.command import DEFAULT_PATH
@@ -30,10 +31,16 @@ _NEVER_INHERITED = {
     for name in ("BROOD_TOKEN", "BROOD_URL", "BROOD_SESSION", "BROOD_OWNER", SCOPE, KEEPER)
 }
 # An interpreter that lacks the `brood` package borrows the engine's, and nothing else beside it.
-_RUN_PYTHON_BODY = (
-    b"import sys; sys.path.append(sys.argv.pop()); import brood.body; sys.path.pop(); "
-    b"brood.body.main()"
+_IMPORT_RUNNER = (
+    b"import sys; sys.path.append(sys.argv.pop(1)); import brood.body; sys.path.pop(); "
 )
+_RUN_PYTHON_BODY = _IMPORT_RUNNER + b"brood.body.main()"
+# `brood_keeper` must be the engine's, even where the interpreter has another.
+_RUN_WARM_INTERPRETER = _IMPORT_RUNNER + (
+    b"usual = {*sys.modules}; sys.path.insert(0, sys.argv.pop(1)); import brood_keeper; "
+    b"del sys.path[0]; from brood_keeper.warm.interpreter import main; main(brood.body, usual)"
+)
+_LONGEST_KEEPER_NAME = 64
 # The kernel's limit on one argument. A longer script, such as a large here-document, is read in.
 _LONGEST_ARGUMENT = 128 << 10
 _RUN_LONG_SCRIPT = b'eval "$(command -p cat <&3)" 3<&-'
@@ -144,6 +151,17 @@ def command_spec(
         umask=0o022 if env.umask is None else env.umask,
         limits=inherited.limits_to_apply(env.limits),
     )
+
+
+def interpreter_spec(home: str, body: PythonBody, env: ProcessEnv) -> CommandSpec:
+    """How to start a warm interpreter for bodies like this one."""
+    # Each keeper writes its own name over this, for `strays` to find its bodies by.
+    room = b"-" * (_LONGEST_KEEPER_NAME + len(os.fsencode(home)))
+    variables = {b"BROOD_HOME": os.fsencode(home), KEEPER.encode(): room}
+    no_call = PythonBody(pickle=b"", python=body.python, path=body.path, preload=body.preload)
+    spec = command_spec(home, no_call, env, variables)
+    spec["argv"][-2:] = _RUN_WARM_INTERPRETER, _client_root(), os.fsencode(KEEPER_ROOT)
+    return spec
 
 
 @functools.lru_cache(32)

@@ -106,6 +106,11 @@ class Link(ABC):
     @abstractmethod
     def _send_start(self, launch: Launch) -> None: ...
 
+    @property
+    def awaits_imports(self) -> bool:
+        """Whether the keeper will exist only once a Python body's `preload` is done."""
+        return False
+
     def start(self, launch: Launch) -> None:
         self.began, self.report, self.armed = launch.worker, None, False
         self._send_start(launch)
@@ -127,7 +132,7 @@ class Link(ABC):
         """
         loop = asyncio.get_running_loop()
         future = loop.create_future()
-        if self.lost or (self._overdue and verb == "look"):
+        if self.lost or (verb == "look" and (self._overdue or self.awaits_imports)):
             future.set_result(self.lost)
             return future
         self._asked[ticket := next(self._tickets)] = future

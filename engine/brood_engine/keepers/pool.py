@@ -5,18 +5,19 @@ import contextlib
 import itertools
 import os
 import socket
+from collections import defaultdict
 
 from brood_engine.keepers.connection import KeeperConnection
 from brood_engine.keepers.forks import Forks
+from brood_engine.keepers.interpreters import Interpreter, Interpreters
 from brood_engine.keepers.launch import Launch, find_shell, install_command
 from brood_engine.keepers.link import REBOOTED, Link
+from brood_engine.keepers.spares import Spares
 from brood_engine.keepers.strays import kill_strays
 from brood_engine.log import log
 from brood_keeper import contract
 from brood_protocol.errors import Conflict
 
-_SPARES = 2
-_RETIRE_AFTER = 3.0
 _GREETING_WAIT = 10.0
 
 
@@ -32,10 +33,9 @@ class Pool:
         self._forks = zygote
         prefix = os.urandom(6).hex()
         self._names = (f"{prefix}-{number}" for number in itertools.count())
-        self._idle: dict[KeeperConnection, None] = {}
-        self._unneeded = 0
-        """The fewest that were idle since the retirement timer was set."""
-        self._retirement: asyncio.TimerHandle | None = None
+        self._interpreters = Interpreters(home, zygote, self._retire_spares)
+        self._spares: defaultdict[Interpreter | None, Spares] = defaultdict(Spares)
+        """By the warm interpreter that they are forks of."""
         self._killed: list[KeeperConnection] = []
         self._cleanup: asyncio.Task[None] | None = None
 
@@ -48,21 +48,17 @@ class Pool:
 
     def acquire(self, launch: Launch) -> Link:
         self.check(launch.resources)  # it may have been queued under an engine that had a cluster
-        if not self._idle:
-            return self._create()
-        keeper, _ = self._idle.popitem()
-        self._unneeded = min(self._unneeded, len(self._idle))
-        return keeper
+        interpreter = self._interpreters.find(launch)
+        return self._spares[interpreter].take() or self._create(interpreter)
 
     def release(self, link: Link) -> None:
         assert isinstance(link, KeeperConnection)
         # A keeper of an earlier engine may run older code.
-        if not (link.fresh and link.connected):
+        is_current = link.interpreter is None or link.interpreter.is_open
+        if link.fresh and link.connected and is_current:
+            self._spares[link.interpreter].add(link)
+        else:
             link.retire()
-            return
-        self._idle[link] = None
-        if self._retirement is None:
-            self._plan_retirement()
 
     async def recover(self, rebooted: bool) -> list[Link]:
         names = {entry.partition(".")[0] for entry in self._entries()}
@@ -81,7 +77,7 @@ class Pool:
             if not (keeper.connect(contract.UNBORN) or keeper.connect(contract.LISTENING)):
                 self._on_end(keeper)
         with contextlib.suppress(OSError):  # the first worker would otherwise wait for the zygote
-            self.release(self._create())
+            self.release(self._create(None))
         if unheard:
             try:
                 await asyncio.wait_for(all_heard.wait(), _GREETING_WAIT)
@@ -94,15 +90,15 @@ class Pool:
         return [*keepers]
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.popitem()[0].retire()
+        self._interpreters.close()
+        self._spares[None].close()
         self._forks.close()
 
     def _entries(self) -> list[str]:
         """Twice, because one listing can miss a socket that is renamed meanwhile."""
         return os.listdir(contract.KEEPERS) + os.listdir(contract.KEEPERS)
 
-    def _create(self) -> KeeperConnection:
+    def _create(self, interpreter: Interpreter | None) -> KeeperConnection:
         keeper = KeeperConnection(self._home, next(self._names), True, self._on_end)
         with contextlib.ExitStack() as undo:
             listener = undo.enter_context(socket.socket(socket.AF_UNIX))
@@ -111,29 +107,17 @@ class Pool:
             listener.listen(128)
             keeper.connect(contract.UNBORN)
             undo.pop_all()
-        self._forks.request(keeper.path, listener)
+        keeper.interpreter = interpreter
+        (interpreter or self._forks).request(keeper.path, listener)
         return keeper
 
-    def _plan_retirement(self) -> None:
-        self._retirement, self._unneeded = None, len(self._idle)
-        if len(self._idle) > _SPARES:
-            self._retirement = self._loop.call_later(_RETIRE_AFTER, self._retire_some)
-
-    def _retire_some(self) -> None:
-        surplus = min(self._unneeded, len(self._idle)) - _SPARES
-        for keeper in list(self._idle)[: max(0, min(surplus, 64))]:
-            del self._idle[keeper]
-            self._unneeded -= 1
-            keeper.retire()
-        if surplus > 64:
-            self._loop.call_soon(self._retire_some)
-        else:
-            self._plan_retirement()
+    def _retire_spares(self, interpreter: Interpreter) -> None:
+        if spares := self._spares.pop(interpreter, None):
+            spares.close()
 
     def _on_end(self, keeper: KeeperConnection) -> None:
-        if keeper in self._idle:
-            del self._idle[keeper]
-            keeper.retire()
+        if keeper in self._spares.get(keeper.interpreter, ()):
+            self._spares[keeper.interpreter].retire(keeper)
             return
         with contextlib.suppress(OSError):
             keeper.read_record()

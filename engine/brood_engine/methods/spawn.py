@@ -55,7 +55,8 @@ def _is_starting(call: Call, worker: Worker) -> bool:
     """Whether its pid will be known in a moment. Admission is part of the commit of its birth."""
     if isinstance(worker.state, Waiting):
         return worker.id in call.engine.registry.changes.workers
-    return worker.has_body_processes and worker.pid is None
+    link = call.engine.keepers.link_of(worker)
+    return worker.has_body_processes and worker.pid is None and not (link and link.awaits_imports)
 
 
 @handles("run")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 else:
     import _signal as signal  # `signal` only adds enums, at a megabyte a zygote
 
-_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 36
+_PR_SET_DUMPABLE, _PR_SET_NAME, _PR_GET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 16, 36
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # libc has had wrappers only since 2022
 _MFD_CLOEXEC = 1
 _WORKER_OOM_PENALTY = 500
@@ -56,6 +56,11 @@ def open_descriptors() -> list[int]:
 def fork() -> int:
     """For a process with one thread: `os.fork` would write to many pages to repair the others."""
     return _checked(_libc_holding_gil.fork())
+
+
+def exit_process(status: int) -> None:
+    """C's `exit`, which unlike `os._exit` flushes C's streams and runs its exit handlers."""
+    _libc_holding_gil.exit(status)
 
 
 def become_subreaper() -> None:
@@ -120,15 +125,33 @@ class ProcessTitle:
     The setproctitle package imports `logging`, whose fork hooks would run in every keeper.
     """
 
-    def __init__(self, name: bytes) -> None:
+    def __init__(self, name: bytes | None) -> None:
+        """None stands for those that it has now."""
         # libc knows where argv is. /proc/self/stat says so too, but not under gVisor.
         start = ctypes.c_void_p.in_dll(libc, "program_invocation_name").value or 0
         given = b"".join(os.fsencode(argument) + b"\0" for argument in sys.orig_argv)
         # Other bytes there mean that a loader has moved argv, or that a title was already taken.
         size = len(given) if start and ctypes.string_at(start, len(given)) == given else 0
-        self._name, self._line = name, name[: max(size - 1, 0)].ljust(size, b"\0")
+        if name is None:
+            libc.prctl(_PR_GET_NAME, current := ctypes.create_string_buffer(16), 0, 0, 0)
+            self._name, self._line = current.value, given[:size]
+        else:
+            self._name, self._line = name, name[: max(size - 1, 0)].ljust(size, b"\0")
         self._arguments = (ctypes.c_char * size).from_address(start)
 
     def take(self) -> None:
         libc.prctl(_PR_SET_NAME, self._name, 0, 0, 0)
         self._arguments.raw = self._line
+
+
+class GivenVariable:
+    """One that this process was started with, as others see it in /proc. `setenv` misses that."""
+
+    def __init__(self, name: bytes) -> None:
+        getenv = libc["getenv"]
+        getenv.restype = ctypes.c_void_p
+        self._value = (ctypes.c_char * len(os.environb[name])).from_address(getenv(name))
+
+    def overwrite(self, value: bytes) -> None:
+        """It must be no longer than the first value."""
+        self._value.raw = value.ljust(len(self._value), b"\0")

@@ -73,6 +73,13 @@ def spawn(
     return pid.value
 
 
+def redirect(redirects: Iterable[Redirect]) -> None:
+    """Give this process the program's descriptors."""
+    for target, source in redirects:
+        os.dup2(source if isinstance(source, int) else os.open(*source, _FILE_MODE), target)
+        os.set_inheritable(target, True)
+
+
 def _check(error: int) -> None:
     if error:
         raise OSError(error, os.strerror(error))
@@ -111,9 +118,7 @@ def _exec(
     try:
         errors = fcntl.fcntl(errors, fcntl.F_DUPFD_CLOEXEC, _FIRST_FREE)
         os.setsid()
-        for target, source in redirects:
-            os.dup2(source if isinstance(source, int) else os.open(*source, _FILE_MODE), target)
-            os.set_inheritable(target, True)
+        redirect(redirects)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the only one that a caller ignores
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         before_exec()
