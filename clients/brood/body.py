@@ -110,9 +110,7 @@ def _run(call: "dict[str, Any]") -> object:
         if call["pickle"] is None:
             value = call_named(call["function"], call["args"], call["kwargs"])
         else:
-            import pickle
-
-            value = pickle.loads(call["pickle"])(*call["args"], **call["kwargs"])
+            value = _unpickle(call["pickle"])(*call["args"], **call["kwargs"])
         if type(value).__name__ != "coroutine":
             return value
         from brood._runner.coroutines import Runner
@@ -123,6 +121,18 @@ def _run(call: "dict[str, Any]") -> object:
         return coroutine.run()
     finally:
         _Stop.interrupt = None
+
+
+def _unpickle(data: bytes) -> "Any":
+    """The last of the pickles in `data`. One may refer to the objects of those before it."""
+    import io
+    import pickle
+
+    unpickler = pickle.Unpickler(file := io.BytesIO(data))
+    while True:
+        value = unpickler.load()
+        if file.tell() == len(data):
+            return value
 
 
 def _exit(code: object) -> "tuple[int, bytes]":

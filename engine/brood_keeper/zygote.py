@@ -12,11 +12,10 @@ import os
 import select
 import sys
 
-from brood_keeper import contract, control, prefork
+from brood_keeper import contract, control, prefork, warm_start
 from brood_keeper.keeper import Keeper
 from brood_keeper.platform import linux, tree
 from brood_keeper.platform.linux import signal
-from brood_keeper.warm import start
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,7 +93,7 @@ class Zygote:
             self._control.close()
             os.close(self._child_signals)
             if path == _INTERPRETER:
-                start.execute(listener, self._state_dir)
+                warm_start.execute(listener, self._state_dir)
             keeper = self.new_keeper(path, listener)
             keeper.run()
             status = int(keeper.is_busy)  # any failure has the zygote kill what is left

@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Any, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 
 class Base64(Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,7 +47,10 @@ class PythonBody(_Body, frozen=True, tag="python"):
     """A Python call in a process of its own. Give `function` or `pickle`."""
 
     function: Annotated[str, Meta(description="`package.module:name`")] | None = None
-    pickle: Annotated[bytes, Meta(description="A pickled callable.")] | None = None
+    pickle: (
+        Annotated[bytes, Meta(description="A pickled callable; of several pickles, the last.")]
+        | None
+    ) = None
     args: list[Any] | None = None
     kwargs: dict[str, Any] | None = None
     python: Annotated[Text, Meta(description="The interpreter; default: the engine's.")] | None = (
@@ -59,14 +62,39 @@ class PythonBody(_Body, frozen=True, tag="python"):
         Annotated[list[str], Meta(description="Modules to import once, for all such bodies.")]
         | None
     ) = None
+    like: (
+        Annotated[
+            int,
+            Meta(
+                ge=0,
+                description="In a par, an index into its `shared`. That entry gives the fields "
+                "that this body leaves out, and the start of its `pickle`.",
+            ),
+        ]
+        | None
+    ) = None
 
     def __post_init__(self) -> None:
-        if (self.function is None) == (self.pickle is None):
-            raise ValueError("a python body needs exactly one of `function` and `pickle`")
         if self.function is not None and not all(self.function.partition(":")):
             raise ValueError("`function` must read like 'package.module:name'")
         refuse_nul("`python`", self.python or "")
         check_preload(self.preload or [])
+
+
+Shared: TypeAlias = Annotated[
+    list[PythonBody], Meta(description="What its Python bodies have in common; see their `like`.")
+]
+
+
+def with_shared(body: "Body", shared: list[PythonBody] | None) -> "Body":
+    """A body of a par as it would be written by itself."""
+    if not isinstance(body, PythonBody) or body.like is None or not shared:
+        return body
+    common = shared[body.like]
+    pairs = zip(structs.astuple(body), structs.astuple(common), strict=True)
+    whole = PythonBody(*(theirs if own is None else own for own, theirs in pairs))
+    pickle = None if whole.function else (common.pickle or b"") + (body.pickle or b"")
+    return structs.replace(whole, pickle=pickle, like=None)
 
 
 def check_preload(modules: list[str]) -> None:
@@ -96,9 +124,10 @@ class ParBody(_Body, frozen=True, tag="par"):
     keep_going: bool | None = None
     titles: Annotated[list[str], Meta(description="One for each body.")] | None = None
     open: Annotated[bool, Meta(description="More bodies follow, by `par.add`.")] | None = None
+    shared: Shared | None = None
 
     def __post_init__(self) -> None:
-        check_bodies(self.bodies, self.titles)
+        check_bodies(self.bodies, self.titles, self.shared)
 
 
 class FirstOfBody(_Body, frozen=True, tag="first_of"):
@@ -109,7 +138,7 @@ class FirstOfBody(_Body, frozen=True, tag="first_of"):
     def __post_init__(self) -> None:
         if not self.bodies:
             raise ValueError("first_of needs at least one body")
-        check_bodies(self.bodies, None)
+        check_bodies(self.bodies, None, None)
 
 
 FanBody: TypeAlias = ParBody | FirstOfBody
@@ -122,7 +151,7 @@ def check_title(title: str | None) -> None:
         raise ValueError("`title` must be one non-empty line, with no NUL character")
 
 
-def check_bodies(bodies: list[Body], titles: list[str] | None) -> None:
+def check_bodies(bodies: list[Body], titles: list[str] | None, shared: Shared | None) -> None:
     if titles is not None and len(titles) != len(bodies):
         raise ValueError(
             f"there are {len(titles)} `titles` for {len(bodies)} bodies; give one each"
@@ -130,14 +159,21 @@ def check_bodies(bodies: list[Body], titles: list[str] | None) -> None:
     for title in titles or ():
         check_title(title)
     for body in bodies:
-        check_body(body)
+        check_body(body, shared)
         if isinstance(body, ParBody) and body.open:
             raise ValueError("a par inside another body cannot be `open`; spawn it by itself")
 
 
-def check_body(body: Body) -> None:
-    """Raise ValueError for a command that no process could be given."""
-    if isinstance(body, list):
+def check_body(body: Body, shared: Shared | None = None) -> None:
+    """Raise ValueError for a body that could not be run. `shared` is that of the par it is in."""
+    if isinstance(body, PythonBody):
+        if body.like is not None and body.like >= len(shared or ()):
+            raise ValueError(f"`like` is {body.like}, and no par around it has such a `shared`")
+        common = shared[body.like] if shared and body.like is not None else body
+        is_pickled = body.pickle is not None or common.pickle is not None
+        if bool(body.function or common.function) == is_pickled:
+            raise ValueError("a python body needs exactly one of `function` and `pickle`")
+    elif isinstance(body, list):
         if not body:
             raise ValueError('the argv is empty; name a program, as in ["make", "-j8"]')
         for argument in body:

@@ -10,6 +10,7 @@ from brood_protocol.bodies import (
     Body,
     Command,
     FanBody,
+    Shared,
     ShellBody,
     Text,
     check_bodies,
@@ -344,9 +345,10 @@ class ParAdd(Touch, frozen=True, kw_only=True):
     bodies: list[Body] | None = None
     titles: Annotated[list[str], _about("One for each body.")] | None = None
     close: Annotated[bool, _about("These are the last.")] | None = None
+    shared: Shared | None = None
 
     def __post_init__(self) -> None:
-        check_bodies(self.bodies or [], self.titles)
+        check_bodies(self.bodies or [], self.titles, self.shared)
 
 
 class Cancel(Touch, frozen=True, kw_only=True):

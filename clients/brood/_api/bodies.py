@@ -1,17 +1,13 @@
 """What a worker runs, as Python callers write it, and its form on the wire."""
 
-import functools
 import os
-import sys
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, overload
 
 import msgspec
 
-from brood._api.channel import directory
-from brood._api.pickling import importable_name, is_plain, pickled
+from brood._api import calls
 from brood._api.restore import AsEach, Restore, as_annotated, as_first, as_is
-from brood.body import call_named
 from brood_protocol import bodies as wire
 
 if TYPE_CHECKING:
@@ -51,37 +47,14 @@ class Call(Task[T_co]):
         self.function, self.args, self.kwargs = function, list(args), dict(kwargs)
 
     def __repr__(self) -> str:
-        return f"<brood.call of {self._name()}>"
+        return f"<brood.call of {calls.name_of(self.function)}>"
 
     def encode(self, preload: list[str] | None) -> tuple[wire.Body, Restore]:
-        function, args, kwargs = self.function, self.args, self.kwargs
-        restore = as_is if isinstance(function, str) else as_annotated(function)
-        python, path = _interpreter(sys.executable, directory(), *sys.path)
-        body = functools.partial(wire.PythonBody, python=python, path=path, preload=preload)
-        name = function if isinstance(function, str) else importable_name(function)
-        if name and is_plain(args) and is_plain(kwargs):
-            return body(name, args=args or None, kwargs=kwargs or None), restore
-        if isinstance(function, str):
-            bound = functools.partial(call_named, function, args, kwargs)
-        else:
-            bound = functools.partial(function, *args, **kwargs)
-        try:
-            pickle = pickled(bound)
-        except Exception as error:
-            raise TypeError(
-                f"brood.call: {self._name()}, what it closes over or an argument cannot be "
-                f"pickled ({error}); pass plain data and make the rest inside the function, "
-                "as in brood.call(count_lines, path)"
-            ) from error
-        return body(pickle=pickle, name=self._name()), restore
+        return calls.alone(self, preload), self.restore
 
-    def _name(self) -> str:
-        function = self.function
-        while isinstance(function, functools.partial):
-            function = function.func
-        if isinstance(function, str):
-            return function
-        return str(getattr(function, "__name__", type(function).__name__))
+    @property
+    def restore(self) -> Restore:
+        return as_is if isinstance(self.function, str) else as_annotated(self.function)
 
 
 @overload
@@ -130,9 +103,16 @@ class Par(Task[list[T]]):
         self.titles, self.open = None if titles is None else list(titles), open
 
     def encode(self, preload: list[str] | None) -> tuple[wire.ParBody, AsEach]:
-        bodies, restores = _encode_all(self.bodies, preload)
-        keep_going, is_open = self.keep_going or None, self.open or None
-        return wire.ParBody(bodies, self.jobs, keep_going, self.titles, is_open), AsEach(restores)
+        own_calls = [body for body in self.bodies if isinstance(body, Call)]
+        shared, encoded = calls.together(own_calls, preload) if own_calls else (None, [])
+        next_call = iter(encoded).__next__
+        pairs = [
+            (next_call(), body.restore) if isinstance(body, Call) else encode(body, preload)
+            for body in self.bodies
+        ]
+        options = self.jobs, self.keep_going or None, self.titles, self.open or None
+        par = wire.ParBody([body for body, _ in pairs], *options, shared)
+        return par, AsEach([restore for _, restore in pairs])
 
 
 class FirstOf(Task[T]):
@@ -144,8 +124,8 @@ class FirstOf(Task[T]):
             raise ValueError('first_of: the list is empty; give bodies, as in first_of(["a", "b"])')
 
     def encode(self, preload: list[str] | None) -> tuple[wire.Body, Restore]:
-        bodies, restores = _encode_all(self.bodies, preload)
-        return wire.FirstOfBody(bodies), as_first(restores)
+        bodies, restores = zip(*(encode(body, preload) for body in self.bodies), strict=True)
+        return wire.FirstOfBody([*bodies]), as_first([*restores])
 
 
 def encode(body: Body[Any], preload: list[str] | None = None) -> tuple[wire.Body, Restore]:
@@ -192,13 +172,6 @@ def _argument(value: object) -> wire.Text:
     )
 
 
-def _encode_all(
-    bodies: list[Body[Any]], preload: list[str] | None
-) -> tuple[list[wire.Body], list[Restore]]:
-    pairs = [encode(body, preload) for body in bodies]
-    return [body for body, _ in pairs], [restore for _, restore in pairs]
-
-
 def _listed(verb: str, bodies: Iterable[Body[T]]) -> list[Body[T]]:
     if isinstance(bodies, str | bytes) or not isinstance(bodies, Iterable):
         raise TypeError(
@@ -210,10 +183,3 @@ def _listed(verb: str, bodies: Iterable[Body[T]]) -> list[Body[T]]:
 
 def _a(value: object) -> str:
     return f"a value of type {type(value).__name__}"
-
-
-@functools.lru_cache(maxsize=1)
-def _interpreter(executable: str, cwd: str, *path: object) -> tuple[wire.Text, list[wire.Text]]:
-    """`sys.path` may hold relative entries, and the worker may start somewhere else."""
-    entries = (os.path.normpath(os.path.join(cwd, e)) for e in path if isinstance(e, str))
-    return wire.to_text(executable), [wire.to_text(entry) for entry in dict.fromkeys(entries)]

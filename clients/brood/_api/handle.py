@@ -201,7 +201,9 @@ class Handle(AnyHandle[T_co]):
     ) -> None:
         """Give more bodies to a `brood.Par(..., open=True)`. With `close`, they are its last."""
         more, restore = Par(bodies, titles=titles).encode(self._channel.preload)
-        await self._call("par.add", bodies=more.bodies, titles=more.titles, close=close)
+        await self._call(
+            "par.add", bodies=more.bodies, shared=more.shared, titles=more.titles, close=close
+        )
         if isinstance(self._restore, AsEach):
             self._restore.restores += restore.restores
 

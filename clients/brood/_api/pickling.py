@@ -4,6 +4,8 @@ import collections
 import io
 import marshal
 import math
+import os
+import pickle
 import sys
 import types
 from collections.abc import Callable
@@ -14,6 +16,7 @@ import cloudpickle  # type: ignore[import-untyped]
 from brood.body import find_function
 
 _DEEPEST_ARGUMENT = 32
+_HEADER = 11  # the bytes of a pickle's protocol, and of its first frame's length
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -39,6 +42,43 @@ def pickled(value: object) -> bytes:
     file = io.BytesIO()
     _Pickler(file).dump(value)
     return file.getvalue()
+
+
+def pickled_together(values: list[object]) -> tuple[bytes, list[bytes]]:
+    """A start, and for each value an end. Joined, they are two pickles; the second is the value.
+
+    The first holds the objects that the first and last values both refer to. The second refers to
+    them through the memo, as a later part of one pickle would, so what was one object stays one.
+    """
+    pickler = _Pickler(file := io.BytesIO())
+
+    def dump(value: object) -> bytes:
+        file.seek(0)
+        file.truncate()
+        pickler.dump(value)
+        return file.getvalue()
+
+    first, last = _objects_in(values[0]), _objects_in(values[-1])
+    start = dump([each for _, each in sorted(first[key] for key in first.keys() & last.keys())])
+    saved = pickle.Pickler(file)
+    saved.memo, ends = pickler.memo, []
+    for value in values:
+        pickler.memo = saved.memo
+        ends.append(_unframed(dump(value)))
+    same = os.path.commonprefix(ends) or b""  # noqa: RUF071 (these are not paths)
+    return start + same, [end[len(same) :] for end in ends]
+
+
+def _objects_in(value: object) -> dict[int, tuple[int, object]]:
+    """By id, each object that its pickle holds, and that object's place in the pickle."""
+    (pickler := _Pickler(io.BytesIO())).dump(value)
+    return dict(pickler.memo.copy())
+
+
+def _unframed(data: bytes) -> bytes:
+    """Frames are optional, and their lengths would keep short pickles from starting alike."""
+    whole = pickle.FRAME + (len(data) - _HEADER).to_bytes(8, "little", signed=True)
+    return data[:2] + data[_HEADER:] if data[2:_HEADER] == whole else data
 
 
 def importable_name(function: Callable[..., Any]) -> str | None:

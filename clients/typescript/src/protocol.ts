@@ -243,6 +243,8 @@ export interface ParBody {
   titles?: string[] | undefined;
   /** More bodies follow, by `par.add`. */
   open?: boolean | undefined;
+  /** What its Python bodies have in common; see their `like`. */
+  shared?: PythonBody[] | undefined;
 }
 
 /** The output so far. `lingering`: the command has exited, and these hold its streams open. */
@@ -307,7 +309,7 @@ export interface PythonBody {
   kind: "python";
   /** `package.module:name` */
   function?: string | undefined;
-  /** A pickled callable. */
+  /** A pickled callable; of several pickles, the last. */
   pickle?: string | undefined;
   args?: unknown[] | undefined;
   kwargs?: Record<string, unknown> | undefined;
@@ -319,6 +321,11 @@ export interface PythonBody {
   name?: string | undefined;
   /** Modules to import once, for all such bodies. */
   preload?: string[] | undefined;
+  /**
+   * In a par, an index into its `shared`. That entry gives the fields that this body leaves
+   * out, and the start of its `pickle`.
+   */
+  like?: number | undefined;
 }
 
 /**
@@ -991,6 +998,8 @@ export interface Methods {
       titles?: string[] | undefined;
       /** These are the last. */
       close?: boolean | undefined;
+      /** What its Python bodies have in common; see their `like`. */
+      shared?: PythonBody[] | undefined;
     };
     result: null;
   };

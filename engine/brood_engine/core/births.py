@@ -120,10 +120,10 @@ def add_to_par(registry: Registry, par: Worker, params: ParAdd) -> None:
         raise OwnerClosed(f"worker {par.id} has ended", "await_result")
     if fan is None or not fan.open:
         raise Conflict(f"worker {par.id} is not an open par; spawn one with `open: true`")
-    more = ParBody(bodies)
+    more = ParBody(bodies, shared=params.shared)
     check_shape(more, par.depth, registry.limits, earlier=fan.total)
     _check_races(registry, registry.by_serial[par.session_serial], more)
-    factory.add_bodies(registry, Bodies(par.id, fan.total, bodies, params.titles))
+    factory.add_bodies(registry, Bodies(par.id, fan.total, bodies, params.titles, params.shared))
     fan.total, fan.open = fan.total + len(bodies), not params.close
     registry.changed(par)
     registry.to_advance.append(par)

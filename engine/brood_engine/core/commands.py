@@ -3,7 +3,16 @@
 import shlex
 
 from brood_engine.core.model import Limits
-from brood_protocol.bodies import Body, FanBody, FirstOfBody, ParBody, PythonBody, ShellBody, Text
+from brood_protocol.bodies import (
+    Body,
+    FanBody,
+    FirstOfBody,
+    ParBody,
+    PythonBody,
+    ShellBody,
+    Text,
+    with_shared,
+)
 from brood_protocol.errors import InvalidParams
 
 _LONGEST_COMMAND = 4096
@@ -21,7 +30,8 @@ def command_of(body: Body) -> str:
     elif isinstance(body, PythonBody):
         text = f"python {body.function or body.name or '(pickled)'}"
     else:
-        shown = [_shorten(command_of(inner), 60) for inner in body.bodies[:_BODIES_SHOWN]]
+        first = [with_shared(inner, _shared(body)) for inner in body.bodies[:_BODIES_SHOWN]]
+        shown = [_shorten(command_of(inner), 60) for inner in first]
         more = "; …" if len(body.bodies) > _BODIES_SHOWN else ""
         if isinstance(body, ParBody) and body.open:
             return "par"
@@ -63,7 +73,7 @@ def check_shape(body: Body, depth: int, limits: Limits, earlier: int = 0) -> Non
             f"its bodies would be more than {limits.max_depth} owners deep; "
             "flatten them, or raise --max-depth"
         )
-    for inner in body.bodies:
+    for inner in (*body.bodies, *_shared(body)):
         check_shape(inner, depth + 1, limits)
 
 
@@ -76,6 +86,10 @@ def is_deeper(value: object, levels: int) -> bool:
             return False
         layer = [v for item in nested for v in (item.values() if isinstance(item, dict) else item)]
     return True
+
+
+def _shared(body: FanBody) -> list[PythonBody]:
+    return (body.shared or []) if isinstance(body, ParBody) else []
 
 
 def _readable(text: Text) -> str:

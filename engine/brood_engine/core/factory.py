@@ -60,8 +60,8 @@ def new_worker(
 def register(registry: Registry, worker: Worker, body: Body) -> None:
     transitions.register(registry, worker)
     if worker.fan and isinstance(body, FanBody):
-        titles = body.titles if isinstance(body, ParBody) else None
-        add_bodies(registry, Bodies(worker.id, 0, body.bodies, titles))
+        titles, shared = (body.titles, body.shared) if isinstance(body, ParBody) else (None, None)
+        add_bodies(registry, Bodies(worker.id, 0, body.bodies, titles, shared))
 
 
 def add_bodies(registry: Registry, more: Bodies) -> None:

@@ -5,6 +5,7 @@ from brood_engine.core.commands import title_of
 from brood_engine.core.model import is_failure
 from brood_engine.core.registry import Registry
 from brood_engine.core.worker import Fan, Worker
+from brood_protocol.bodies import with_shared
 from brood_protocol.data import Outcome
 
 
@@ -18,7 +19,8 @@ def next_body(registry: Registry, owner: Worker, fan: Fan) -> Worker:
     family, index = registry.families[owner.id], fan.born
     title = (given := family.titles[index]) and title_of(given, registry.limits)
     fan.born += 1
-    return factory.new_child(registry, owner, family.bodies[index], title, fan.each, index)
+    body = with_shared(family.bodies[index], family.shared[index])
+    return factory.new_child(registry, owner, body, title, fan.each, index)
 
 
 def body_settled(

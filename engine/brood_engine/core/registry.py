@@ -11,7 +11,7 @@ from brood_engine.core.model import IdempotencyRecord, Limits, Now, Session, She
 from brood_engine.core.queue import Queue
 from brood_engine.core.streams import Part, Source, StreamName
 from brood_engine.core.worker import Settled, Waiting, Worker
-from brood_protocol.bodies import Body
+from brood_protocol.bodies import Body, PythonBody
 from brood_protocol.data import Outcome, SessionReport, WorkerRow
 from brood_protocol.errors import UnknownSession
 from brood_protocol.events import Event
@@ -33,6 +33,7 @@ class Bodies(Struct, frozen=True):
     first: int
     bodies: list[Body]
     titles: list[str] | None
+    shared: list[PythonBody] | None
 
 
 class Changes(Struct, eq=False):
@@ -69,6 +70,8 @@ class Family:
         self.undead: OrderedDict[int, Worker] = OrderedDict()
         self.bodies: list[Body] = []
         self.titles: list[str | None] = []
+        self.shared: list[list[PythonBody] | None] = []
+        """For each body, the `shared` that came with it."""
         self.values: dict[int, Source] = {}
         """Of the bodies of a par that settled before an earlier one, by index."""
 
@@ -204,6 +207,7 @@ class Registry:
         family = self.families[more.owner]
         family.bodies += more.bodies
         family.titles += more.titles or [None] * len(more.bodies)
+        family.shared += [more.shared] * len(more.bodies)
 
     def index(self, worker: Worker) -> None:
         """Bring the indexes up to date with its state and its processes."""

@@ -156,7 +156,7 @@ class Journal:
     def _write_families(self, changes: Changes) -> None:
         run = self._run
         for more in changes.bodies:
-            record = encode(BodiesRecord(more.bodies, more.titles))
+            record = encode(BodiesRecord(more.bodies, more.titles, more.shared))
             run("INSERT INTO bodies VALUES (?, ?, ?)", (more.owner, more.first, record))
         for worker in changes.settled:
             if worker.fan:
@@ -341,7 +341,7 @@ class Journal:
             "SELECT owner, first, record FROM bodies ORDER BY 1, 2"
         ):
             more = msgspec.json.decode(text, type=BodiesRecord)
-            registry.add_bodies(Bodies(owner, first, more.bodies, more.titles))
+            registry.add_bodies(Bodies(owner, first, more.bodies, more.titles, more.shared))
         known: dict[int, Worker | None] = {**registry.workers}
 
         def lookup(number: int) -> Worker | None:

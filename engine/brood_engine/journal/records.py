@@ -27,7 +27,7 @@ from brood_engine.core.worker import (
     Waiting,
     Worker,
 )
-from brood_protocol.bodies import Body
+from brood_protocol.bodies import Body, PythonBody
 from brood_protocol.data import Outcome, Process, Usage, WaitReason
 
 
@@ -114,6 +114,7 @@ class TextRecord(Struct):
 class BodiesRecord(Struct, omit_defaults=True):
     bodies: list[Body]
     titles: list[str] | None = None
+    shared: list[PythonBody] | None = None
 
 
 encode = msgspec.json.Encoder().encode

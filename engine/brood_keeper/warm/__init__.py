@@ -2,8 +2,8 @@
 
 Their keepers fork each body instead of starting a program. Whatever a fork could not do as a fresh
 interpreter would is left to a fresh interpreter: every `Spec` also holds the command for one.
+The plain zygote starts each of them, in `brood_keeper.warm_start`.
 
-    start         what the plain zygote does to start one
     interpreter   its life: import, serve as a zygote, and in a fork run one body
     imports       what the imports did to the process, and whether forks can share that
     sources       whether the imported files have changed

@@ -14,6 +14,8 @@ import sys
 
 from brood_keeper.platform import linux
 
+_USUAL_DESCRIPTORS = 5  # three streams, the call's file, and the one that lists them
+
 
 def has_finalizers_in_python() -> bool:
     """Whether an object that exists now has a `__del__` that is written in Python."""
@@ -42,6 +44,8 @@ class _Exit:
 
 def _has_more_to_do() -> bool:
     gc.collect()
+    if len(linux.open_descriptors()) > _USUAL_DESCRIPTORS:  # C code may hold a file open too
+        return True
     kinds = {*map(type, gc.get_objects())} - {_Exit}
     if len(sys._current_frames()) > 1 or any(hasattr(kind, "__del__") for kind in kinds):
         return True

@@ -9,10 +9,10 @@ import marshal
 import os
 import sys
 
-from brood_keeper import command, contract, zygote
+from brood_keeper import command, contract, warm_start, zygote
 from brood_keeper.platform import limits, linux, spawn
 from brood_keeper.platform.linux import signal
-from brood_keeper.warm import finish, start
+from brood_keeper.warm import finish
 from brood_keeper.warm.imports import CannotShare, Imports
 from brood_keeper.warm.randomness import Generators
 from brood_keeper.warm.sources import Sources
@@ -31,15 +31,11 @@ def main(runner: Any, usual_modules: set[str]) -> NoReturn:
     control = _socket.socket(fileno=socket)
     for descriptor in (socket, state_dir, log, printed):
         os.set_inheritable(descriptor, False)
-    # A body may have a module of its own with the name of one that keepers use.
-    for name in sys.modules.keys() - usual_modules:
-        if not name.startswith("brood_keeper"):
-            del sys.modules[name]
     try:
         if os.getpid() != pid:
             raise CannotShare("the interpreter's launcher runs it as another process")
-        spec = marshal.loads(control.recv(start.LARGEST_SPEC))
-        interpreter = Interpreter(spec, runner, printed)
+        spec = marshal.loads(control.recv(warm_start.LARGEST_SPEC))
+        interpreter = Interpreter(spec, runner, usual_modules, printed)
     except BaseException as error:
         reason = f"{error}" if isinstance(error, CannotShare) else f"an import raised {error!r}"
         _answer(control, reason[:1000].encode(errors="replace"))
@@ -69,20 +65,33 @@ def _answer(control: _socket.socket, message: bytes) -> None:
         pass  # the engine has gone
 
 
+def _swap_modules(modules: dict[str, Any]) -> dict[str, Any]:
+    """Put these in `sys.modules`, and give what was there. None stands for no module."""
+    before = {name: sys.modules.pop(name, None) for name in modules}
+    sys.modules.update({name: module for name, module in modules.items() if module is not None})
+    return before
+
+
 class Interpreter:
     """Made in the zygote, asked by each keeper to `start` a body, and told by that to run it."""
 
-    def __init__(self, spec: CommandSpec, runner: Any, printed: int) -> None:
+    def __init__(
+        self, spec: CommandSpec, runner: Any, usual_modules: set[str], printed: int
+    ) -> None:
         """Raises CannotShare, or whatever an import raises."""
         self._runner, self._environ = runner, spec["environ"]
         self._title = linux.ProcessTitle(None)
         self._mark = linux.GivenVariable(contract.KEEPER_VARIABLE)
         wanted = marshal.loads(spec["payload"] or b"")
+        # A body may have a module of its own with the name of one that keepers use.
+        names = (n for n in sys.modules.keys() - usual_modules if not n.startswith("brood_keeper"))
+        keepers_modules = _swap_modules(dict.fromkeys(names))
         with Imports(printed) as self._imports, Generators(wanted["preload"]) as self._generators:
             runner.prepare(wanted["path"], wanted["preload"])
             runner.import_unpicklers()
         self._must_finalize = finish.has_finalizers_in_python()
         self._sources = Sources(wanted["preload"], spec["argv"][0], self._imports.began)
+        self._bodys_modules = _swap_modules(keepers_modules)  # `os.wait4` imports `resource`
         sys.path_importer_cache.clear()  # it remembers what each folder held
 
     def is_current(self) -> bool:
@@ -115,6 +124,7 @@ class Interpreter:
 
     def run_body(self, spec: CommandSpec) -> NoReturn:
         gc.freeze()  # from here on, the collector sees only what the body makes
+        _swap_modules(self._bodys_modules)
         self._title.take()
         sys.argv[1:], sys.orig_argv = [], [*map(os.fsdecode, spec["argv"])]
         os.environb.update(spec["variables"])
