@@ -148,7 +148,8 @@ def test_a_watchers_lines_go_out_live_whole_and_before_its_done(engine, gate):
     worker = engine.call("watch", body=body, title="tailing")["id"]
 
     first = {"session": "default", "id": worker, "title": "tailing", "stream": "stdout"}
-    assert socket.event("line") == {"kind": "line", **first, "line": "one"}
+    event = socket.event("line")
+    assert event == {"kind": "line", **first, "line": "one", "at": event["at"]}
     gate.open()
 
     lines = lines_until_done(socket)

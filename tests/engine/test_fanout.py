@@ -237,7 +237,7 @@ def test_a_par_waits_until_a_whole_first_of_fits(engine):
     assert output == "won\n" * 3
 
 
-def test_a_par_in_a_first_of_leaves_its_rivals_their_seats(engine):
+def test_a_par_in_a_first_of_leaves_its_rivals_their_room(engine):
     engine.call("session.open", session="default", policy={"cap": 8})
 
     output = engine.stdout(first_of(par(*["echo won"] * 9, jobs=0), FOREVER, FOREVER, FOREVER))

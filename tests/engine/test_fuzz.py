@@ -6,6 +6,7 @@ long run, set FUZZ_EXAMPLES.
 
 import json
 import os
+import re
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -72,6 +73,8 @@ def instances(kind, depth=0):
             )
         case inspect.ListType():
             return st.lists(instances(kind.item_type, depth), max_size=3)
+        case inspect.TupleType():
+            return st.tuples(*(instances(item, depth) for item in kind.item_types)).map(list)
         case inspect.DictType():
             return st.dictionaries(words, instances(kind.value_type, depth), max_size=2)
         case inspect.IntType() | inspect.FloatType():
@@ -129,17 +132,18 @@ class Scene:
 
     def __init__(self, engine):
         self.engine, self.connection = engine, engine.websocket()
-        self.call = self.connection.call
+        self.call, self._resets = self.connection.call, 0
         self.reset()
 
     def reset(self):
         call = self.call
+        self._resets += 1  # for new keys, since those of the default session outlast its close
         for row in call("sessions"):
             call("session.close", session=row["session"])
         for name in ("default", "other"):
             call("session.open", session=name)
         rows = [
-            call("spawn", body=["echo", "ok"], key="used"),
+            call("spawn", body=["echo", "ok"], key=f"used {self._resets}"),
             call("spawn", body=["false"]),
             call("run", body=["true"]),
             call("spawn", body=["cat"], stdin=True),
@@ -162,7 +166,7 @@ class Scene:
         return found
 
     def text(self, request):
-        text = json.dumps(request)
+        text = re.sub('"(used|fresh)"', rf'"\1 {self._resets}"', json.dumps(request))
         for role, number in self.ids.items():
             text = text.replace(f'"{role}"', str(number))
         return text

@@ -32,7 +32,11 @@ def test_the_defaults_are_the_documented_ones(engine):
     assert policy == {"cap": 64, "grace": 2, "retention": 24 * 3600, "titles": "optional"}
     assert limits.pop("max_workers") == 4096 or "open files" in engine.log()
     assert limits == {
-        "claimed_retention": 3600,
+        "max_queued": 100_000,
+        "max_sessions": 10_000,
+        "claimed_retention": 24 * 3600,
+        "history_retention": 30 * 24 * 3600,
+        "max_history": 1_000_000,
         "event_retention": 24 * 3600,
         "max_stream": 1 << 30,
         "max_output": 8 << 30,
@@ -66,7 +70,7 @@ def test_the_cap_refuses_the_next_worker_and_names_the_ways_out(engine):
     assert engine.call("run", body="true")["outcome"] == {"kind": "ok"}
 
 
-def test_a_worker_keeps_its_seat_and_its_life_for_the_grace_and_no_longer(engine):
+def test_a_worker_lives_and_counts_against_the_cap_for_the_grace_and_no_longer(engine):
     def stubborn(grace):
         engine.call("session.open", session="default", policy={"cap": 1, "grace": grace})
         worker = engine.spawn(f"trap '' TERM; {FOREVER}")
@@ -117,6 +121,17 @@ def test_required_titles_are_required(engine):
     assert engine.call("run", body={"kind": "par", "bodies": ["true"]}, title="t")["title"] == "t"
 
 
+def test_sessions_have_a_limit_that_spares_the_default_one(start_engine):
+    engine = start_engine("--max-sessions", "2")
+    first, _ = (engine.call("session.open")["session"] for _ in range(2))
+
+    refusal = engine.refusal("session.open")
+
+    assert refusal.kind == "cap" and "--max-sessions" in refusal.message
+    assert engine.call("session.open", session=first)["session"] == first
+    assert engine.stdout("echo fine") == "fine\n"
+
+
 def test_the_engines_limit_on_workers_spans_sessions(start_engine):
     engine = start_engine("--max-workers", "3")
     names = [engine.call("session.open")["session"] for _ in range(4)]
@@ -148,7 +163,7 @@ def test_a_claimed_result_is_forgotten_in_time_with_its_files_and_its_key(start_
 
 
 def test_output_that_is_being_read_is_not_deleted(start_engine):
-    engine = start_engine("--claimed-retention", "0", "--max-output", "1M")
+    engine = start_engine("--claimed-retention", "0", "--max-output", "16M")
     worker = engine.spawn(zeros(24 * MIB))
     engine.until_done(worker)
 

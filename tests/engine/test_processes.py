@@ -124,7 +124,7 @@ def test_a_failures_last_words_are_flushed_through_a_filter(engine, gate):
     assert result["stderr"]["data"] == "oops\n"
 
 
-def test_a_daemon_is_named_as_left_and_keeps_its_row_and_seat_until_cancelled(engine):
+def test_a_daemon_is_named_as_left_and_keeps_its_row_until_cancelled(engine):
     engine.call("session.open", session="default", policy={"cap": 1})
 
     result = engine.call("run", body=DAEMON)
@@ -133,7 +133,7 @@ def test_a_daemon_is_named_as_left_and_keeps_its_row_and_seat_until_cancelled(en
     assert [process["pid"] for process in result["left"]] == [sleepers()[0].pid]
     [row] = engine.call("workers")
     assert (row["claimed"], row["left"][0]["pid"]) == (True, sleepers()[0].pid)
-    assert engine.refusal("spawn", body="true").kind == "cap"
+    assert engine.stdout("echo the cap is free") == "the cap is free\n"
     assert engine.call("cancel", id=row["id"])["state"]["outcome"] == {"kind": "ok"}
     assert (sleepers(), engine.listed()) == ([], [])
 

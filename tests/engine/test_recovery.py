@@ -115,11 +115,12 @@ def test_claims_ids_and_event_numbers_outlast_the_engine(engine, interrupt):
 
 
 def test_ids_are_not_reused_once_their_records_are_forgotten(start_engine):
-    engine = start_engine("--claimed-retention", "0", "--event-retention", "0")
+    engine = start_engine(*(f"--{what}-retention=0" for what in ("claimed", "event", "history")))
     first = engine.spawn("true")
     engine.call("cancel", id=first)
     seq = engine.call("events")["next"]
     until(lambda: not engine.call("workers", all=True) and not engine.events(), "forgetting")
+    until(lambda: not engine.call("history"), "the history to be forgotten")
 
     engine.kill()
     engine.flags = ()
@@ -664,3 +665,15 @@ def test_a_restart_does_not_stop_what_a_clean_up_trap_has_spawned(engine, gate, 
 
     engine.until_done(worker)
     assert (tmp_path / "clean").exists()
+
+
+def test_output_that_a_power_cut_lost_is_never_replayed_as_whole(engine):
+    worker = engine.settled("seq 100000")
+    cut_the_power(engine)
+    [file] = (engine.home / "output" / str(worker)).iterdir()
+    os.truncate(file, 8192)
+
+    done = engine.start().cli("await", worker)
+
+    assert done.returncode == 125 and b"bytes" in done.stderr
+    assert "".join(f"{n}\n" for n in range(1, 100_001)).encode().startswith(done.stdout)

@@ -1,9 +1,9 @@
-"""Sessions: their seats, their policy, their ids and the report that a close gives (I7, I11)."""
+"""Sessions: their cap, their policy, their ids and the report that a close gives (I7, I11)."""
 
 from rig import FOREVER, ending, on_sigterm, sleepers, until_sleeping
 
 
-def test_eight_spawns_at_once_take_exactly_the_two_seats(engine):
+def test_eight_spawns_at_once_under_a_cap_of_two_start_two(engine):
     engine.call("session.open", session="s", policy={"cap": 2})
 
     attempts = [engine.begin("spawn", body=FOREVER, session="s") for _ in range(8)]
@@ -15,7 +15,7 @@ def test_eight_spawns_at_once_take_exactly_the_two_seats(engine):
     assert engine.stdout("echo elsewhere") == "elsewhere\n"
 
 
-def test_a_dying_worker_keeps_its_seat_and_a_settled_one_does_not(engine, gate):
+def test_a_dying_worker_counts_against_the_cap_and_a_settled_one_does_not(engine, gate):
     engine.call("session.open", session="default", policy={"cap": 1, "grace": 900})
     engine.settled("true")
     dying = engine.spawn(on_sigterm(gate.wait))

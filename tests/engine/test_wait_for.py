@@ -235,7 +235,7 @@ def test_the_port_of_a_server_that_a_command_left_running_counts(engine, gate, t
 
     gate.open()
 
-    assert waiting.result() == {"next": 0}
+    assert waiting.result() == {"next": 0, "port": port}
 
 
 def test_idle_waits_until_the_output_stops(engine, gate):

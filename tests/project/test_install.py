@@ -14,7 +14,7 @@ from rig import ROOT, leaving_no_process
 
 pytestmark = [needs("git"), pytest.mark.timeout(300)]
 
-SHIPPED = ["pyproject.toml", "README.md", "protocol", "engine", "clients", "scripts"]
+SHIPPED = ["pyproject.toml", "README.md", "protocol", "common", "engine", "clients", "scripts"]
 OPENING_LINES = """
 id=$(brood spawn -t tests 'python -m unittest test.test_json')
 brood workers >rows

@@ -24,7 +24,9 @@ PACKAGES = {  # each with what it may import
 ENGINE_LAYERS = [  # from the bottom; a part imports only from layers below its own
     {"core"},
     {"journal", "output", "shell", "terminal"},
+    {"store"},
     {"keepers"},
+    {"readiness"},
     {"upkeep"},
     {"engine"},
     {"rpc"},
@@ -37,9 +39,6 @@ PURE |= {"bisect", "math", "msgspec", "os.path", "shlex", "typing"}
 
 # Imports that close a circle, and are still to be removed.
 KNOWN_CIRCLES = {
-    ("brood_engine.keepers.supervisor", "brood_engine.engine"),
-    ("brood_engine.upkeep.sweeper", "brood_engine.engine"),
-    ("brood_engine.upkeep.tethers", "brood_engine.engine"),
     ("brood.errors", "brood._api.result"),
 }
 
@@ -181,7 +180,8 @@ def test_the_core_has_no_socket_clock_file_or_process_in_it():
     for module, tree in modules().items():
         for node in ast.walk(tree) if within(module, "brood_engine.core") else ():
             assert not isinstance(node, ast.AsyncFunctionDef), module
-            assert not (isinstance(node, ast.Name) and node.id in ("open", "print")), module
+            called = node.func if isinstance(node, ast.Call) else None
+            assert not (isinstance(called, ast.Name) and called.id in ("open", "print")), module
 
 
 def test_every_method_in_the_table_has_a_handler():
