@@ -30,6 +30,7 @@ import mcp_server
 import queues
 import shells
 import stalls
+import views
 from chart import svg
 from contenders import PEERS
 from history import history
@@ -52,6 +53,7 @@ GROUPS = {
     "node": (typescript,),
     "stalls": stalls.MEASUREMENTS,
     "mcp": (mcp_server.mcp_start, mcp_server.mcp_call),
+    "views": (views.top, views.web),
     "baseline": against_baseline.MEASUREMENTS,
 }
 # fmt: on

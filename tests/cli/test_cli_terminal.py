@@ -69,19 +69,43 @@ def test_top_shows_the_tree_as_it_changes(engine, terminal, gate):
     engine.spawn(script, title="build", owner=gather)
 
     terminal.type("brood top; echo left $?")
-    screen = terminal.until(r"^   └─ \d+ build +running +\S+ +━+ +\[bold\]compiling")
-    assert re.search(r"^default 1/64 *\n└─ \d+ \[gather\] checks", screen, re.MULTILINE)
+    screen = terminal.until(r"^   └─ \d+ build +running +\S+ +\d+% .*MiB +━+ +\[bold\]compiling")
+    assert re.search(r"^default 1/64 *\n└─ \d+ checks +gather", screen, re.MULTILINE)
     gate.open()
     terminal.until(r"build +failed 2 .* broke")
 
     for number in range(20):
         engine.spawn("true", title=f"extra-{number}")
     terminal.until("1-17 of 23")
-    terminal.press("NPage")
+    terminal.press("NPage", "NPage")
     terminal.until("extra-19")
     terminal.press("q")
     assert "build" not in terminal.until("^left 0")
     assert b"broke" in engine.cli("top").stdout
+
+
+def test_top_shows_the_selected_workers_output_and_cancels_it_when_asked(engine, terminal):
+    spared = engine.spawn(FOREVER, title="spared")
+    chosen = engine.spawn(f"seq 100; printf 'e\\033]0;title\\a\\n' >&2; {FOREVER}", title="chosen")
+    engine.until_output(chosen, "e", "stderr")
+
+    terminal.type("brood top")
+    terminal.until("chosen +running")
+    terminal.press("Down", "Enter")
+    terminal.until(r"chosen +stdout, 292 B\n83\n(.*\n)*100\n")
+    terminal.press("Home")
+    terminal.until(r"292 B\n1\n2\n")
+    terminal.press("Tab")
+    terminal.until(r"stderr.*\ne\n")
+    terminal.press("q", "Up", "x", "n", "Down", "x")
+    terminal.until(f"Press y to cancel worker {chosen}: chosen")
+    terminal.press("y")
+    terminal.until("chosen +cancelled")
+
+    row = engine.call("worker", id=chosen)
+    assert row["state"]["outcome"]["error"]["by"].endswith(" in brood top")
+    assert not (row["claimed"] or row["observed"])
+    assert engine.call("worker", id=spared)["state"]["kind"] == "running"
 
 
 def test_attach_carries_keys_and_size_across_a_restart_and_leaves_it_running(engine, terminal):

@@ -65,6 +65,22 @@ def lacking(request, start_engine):
     return start_engine(preexec_fn=usable(prepare))
 
 
+def test_stats_finds_what_hides_and_calls_unknown_what_it_cannot_measure(lacking, request):
+    port = free_port()
+    listen = f's = socket.create_server(("127.0.0.1", {port})); time.sleep(900)'
+    worker = lacking.spawn(f"{hiding(listen)} & wait")
+    lacking.call("wait_for", id=worker, port=port)
+
+    [stats] = lacking.call("stats")
+
+    assert stats["processes"] == 2
+    if "hidepid" in request.node.name:
+        assert stats["cpu"] is stats["memory"] is stats["ports"] is None
+    else:
+        assert stats["cpu"] >= 0 and stats["memory"] > 1 << 20
+        assert stats["ports"] in ([port], None)  # only root sees its descriptors
+
+
 def test_what_hides_is_named_and_cancelled_and_a_tether_holds(lacking, bystander):
     running = lacking.spawn(f"{hiding()} & wait")
     leaver = lacking.spawn(f"{hiding('os.close(1); os.close(2); time.sleep(900)')} &")

@@ -31,6 +31,7 @@ LOOKING = frozenset(
 
 _PATIENCE = 60.0
 _LARGEST_REQUEST = 1 << 20
+_REPLACED = "the engine's state folder was replaced; reload the page"
 
 
 class _Cancel(msgspec.Struct, forbid_unknown_fields=True):
@@ -47,6 +48,7 @@ def application(endpoint: Endpoint, by: str) -> Starlette:
         except Refused as refusal:
             if "journal" in refusal.data:  # the state folder was replaced; go on with the new one
                 endpoint.journal = None
+                raise HTTPException(409, _REPLACED) from None
             raise
 
     async def reader(place: output.Place) -> OutputReader:
@@ -56,7 +58,7 @@ def application(endpoint: Endpoint, by: str) -> Starlette:
     async def api(request: Request) -> Response:
         method, body = request.path_params["method"], await _body(request)
         if request.headers.get("brood-journal", endpoint.journal) != endpoint.journal:
-            raise HTTPException(409, "the engine's state folder was replaced; reload the page")
+            raise HTTPException(409, _REPLACED)
         if method in LOOKING:
             result = await call(method, msgspec.json.decode(body, type=dict[str, Any]))
         elif method == "cancel":

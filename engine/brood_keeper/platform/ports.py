@@ -11,16 +11,19 @@ import sys
 
 from brood_keeper.platform import tree
 
+Listener = tuple[str, int]
+
 _LISTEN = b" 0A "
 
 
-def listeners(keeper_pid: int) -> list[tuple[str, int]]:
+def listeners(keeper_pid: int) -> list[Listener]:
     """For each listening socket under this keeper, an address that reaches it and its port.
 
     Blocks.
     """
     sockets = ListeningSockets(keeper_pid)
-    return sockets.held_by(tree.descendants(keeper_pid)) if sockets else []
+    seen, possible = sockets.held_by(tree.descendants(keeper_pid) if sockets else [])
+    return seen + possible
 
 
 class ListeningSockets:
@@ -32,20 +35,19 @@ class ListeningSockets:
     def __bool__(self) -> bool:
         return bool(self._sockets)
 
-    def held_by(self, processes: list[tree.Member]) -> list[tuple[str, int]]:
+    def held_by(self, processes: list[tree.Member]) -> tuple[list[Listener], list[Listener]]:
+        """Those that they are seen to hold, and those that one which hides its files may hold."""
         sockets = self._sockets
         held = [_open_files(process.pid) for process in processes] if sockets else []
         own = {name for files in held for name in files or () if name in sockets}
-        if None in held:
-            own |= self._unclaimed
-        return [(_reachable(sockets[name][0]), sockets[name][1]) for name in own]
+        return self._describe(own), self._describe(self._unclaimed if None in held else set())
+
+    def _describe(self, names: set[str]) -> list[Listener]:
+        return [(_reachable(self._sockets[name][0]), self._sockets[name][1]) for name in names]
 
     @functools.cached_property
     def _unclaimed(self) -> set[str]:
-        """Our user's sockets that no process is seen to hold.
-
-        They are taken for those of a process that does not show its descriptors.
-        """
+        """Our user's sockets that no process is seen to hold."""
         unclaimed = {name for name, (_, _, user) in self._sockets.items() if user == os.geteuid()}
         for pid in tree.visible_pids():
             unclaimed -= _open_files(pid) or set()

@@ -6,13 +6,13 @@ from brood_keeper.platform import ports, tree
 
 
 class Measurement(NamedTuple):
-    """`cpu` and `memory` are None if /proc hides one of the processes."""
+    """A field is None if it depends on something that /proc hides."""
 
     cpu: float | None
     """Seconds, with those of every process that the keeper has reaped, for earlier workers too."""
     memory: int | None
     processes: int
-    ports: list[int]
+    ports: list[int] | None
 
 
 def measure(keeper_pids: list[int]) -> list[Measurement | None]:
@@ -34,6 +34,7 @@ def measure(keeper_pids: list[int]) -> list[Measurement | None]:
         if not any(process.hidden for process in (keeper, *members)):
             cpu = keeper.cpu_seconds()[1] + sum(sum(process.cpu_seconds()) for process in members)
             memory = sum(process.rss or 0 for process in live)
-        listening = sorted({port for _, port in sockets.held_by(live)})
+        seen, possible = sockets.held_by(live)
+        listening = None if possible else sorted({port for _, port in seen})
         found.append(Measurement(cpu, memory, len(live), listening))
     return found

@@ -43,7 +43,8 @@ export async function call(method, params, signal = null) {
   signal?.throwIfAborted();
   if (!reply) throw new Offline("server", "brood ui does not answer");
   if (response?.status === 409) location.replace(location.pathname);
-  if (response?.status === 503) throw new Offline("engine", reply.error);
+  if (response?.status === 409 || response?.status === 503)
+    throw new Offline("engine", reply.error);
   if ("error" in reply) throw new Refused(reply.error);
   engine.journal = reply.journal;
   engine.remote = reply.remote;
@@ -93,7 +94,7 @@ export class Poller {
       if (!(signal.aborted || error instanceof Offline)) reportError(error);
     }
     if (signal.aborted) return;
-    const rest = Math.min(Math.max(this.#pause, 4 * (performance.now() - began)), HIDDEN_PAUSE);
+    const rest = Math.min(Math.max(this.#pause, 2 * (performance.now() - began)), HIDDEN_PAUSE);
     this.#running = null;
     this.#timer = setTimeout(() => this.soon(), document.hidden ? HIDDEN_PAUSE : rest);
   }

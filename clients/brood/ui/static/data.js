@@ -13,6 +13,7 @@ export const HISTORY_ROWS = 200;
 export const ZOOM_ROWS = 2000;
 export const SAMPLES_KEPT = 40;
 export const LONGEST_FIT = 900;
+const MOST_OWNERS = 12;
 const DAY = 86400;
 const SLOW = 5000;
 
@@ -73,6 +74,7 @@ export async function loadWorkers(signal, onSlow) {
     ]);
     const rows = [...listed, ...failed.filter(isUnseen), ...recent];
     const workers = new Map(rows.map((row) => [row.id, row]));
+    await addOwners(workers, signal);
     // The engine may be on a machine whose clock differs.
     const newest = listed.findLast((row) => row.state.kind !== "done");
     if (newest) clockOffset = newest.started + newest.elapsed - Date.now() / 1000;
@@ -86,6 +88,20 @@ export async function loadWorkers(signal, onSlow) {
   } finally {
     clearTimeout(timer);
   }
+}
+
+/**
+ * An owner is older than its children, so a page of history can end before it.
+ * @param {Map<number, WorkerRow>} workers
+ * @param {AbortSignal} signal
+ */
+async function addOwners(workers, signal) {
+  const owners = [...workers.values()].flatMap(({ owner }) =>
+    owner.kind === "worker" ? owner.id : [],
+  );
+  const missing = [...new Set(owners)].filter((id) => !workers.has(id)).slice(0, MOST_OWNERS);
+  const found = await Promise.all(missing.map((id) => findWorker(id, signal).catch(refusal)));
+  for (const row of found) if (typeof row !== "string") workers.set(row.id, row);
 }
 
 /** A failure that an owner has passed on is listed once. @param {Map<number, WorkerRow>} workers */

@@ -31,6 +31,7 @@ export function render() {
   patch(
     byId("headings"),
     h(".name", {}, "Worker"),
+    h(".id", {}, "Id"),
     h(".state", {}, "State"),
     h(".time", {}, "Time"),
     h(".cpu", {}, isHistory ? "CPU" : sortLink("cpu", "CPU")),
@@ -83,6 +84,7 @@ function range() {
 
 function draw() {
   const [first, last] = range();
+  byId("headings").style.setProperty("--scrollbar", `${list.offsetWidth - list.clientWidth}px`);
   const shown = lines.slice(first, last);
   patch(holder, ...shown.map((line, index) => element(line, first + index)));
   const hasCursor = shown.some((line) => line.key === cursor);
@@ -117,8 +119,8 @@ function element(line, index) {
       ".name",
       {},
       arrow,
-      h("span.title", {}, line.title),
-      h("span.aside", {}, about(line)),
+      !line.isSurplus && h("span.title", {}, line.title),
+      h("span.aside", {}, line.isSurplus ? line.title : about(line)),
     );
     const group = line.session ? `.session${line.isClosed ? ".closed" : ""}` : "";
     return h(`${kind}${group}`, attributes, name, !line.session && h(".track"));
@@ -129,7 +131,7 @@ function element(line, index) {
   const used = route.isHistory() ? row.usage : undefined;
   const share = sample?.share;
   return h(
-    `${kind}${row.state.kind === "done" ? ".done" : ""}`,
+    kind,
     attributes,
     h(
       ".name",
@@ -139,6 +141,7 @@ function element(line, index) {
       h("a.title", link, line.title),
       ...tags(line, row),
     ),
+    h(".id", {}, String(row.id)),
     h(`.state.${tone}`, {}, word),
     h(".time", {}, duration(row.elapsed)),
     h(
@@ -172,7 +175,7 @@ function tags(line, row) {
     row.left && tag("left", `${row.left.length} left`),
     ports.length > 0 && tag("service", ports.map((port) => `:${port}`).join(" ")),
     progress && tag(progress.failed ? "failed" : "", `${progress.done}/${progress.total}`),
-    attempts > 1 && tag("", `attempt ${attempts}`),
+    attempts > 1 && tag("", row.settled ? `${attempts} attempts` : `attempt ${attempts}`),
     row.pool && row.pool !== line.parent?.row?.pool && tag("", `pool ${row.pool}`),
     row.pty && tag("", "terminal"),
   ];
@@ -183,5 +186,5 @@ function tags(line, row) {
 function ended(row, axis) {
   const own = { start: row.started, end: row.started + axis.end, isZoomed: true };
   const when = h("span", {}, clock(row.settled ?? 0));
-  return h(".track.ended", {}, when, h(".length", {}, ...bars(row, own)));
+  return h(".track.ended", {}, when, h(".length", {}, ...bars({ ...row, left: [] }, own)));
 }

@@ -7,7 +7,7 @@ import * as route from "./route.js";
 import { isLive, isUnseen, ownerOf } from "./words.js";
 
 /**
- * A worker, or with no `row` a session or a gather.
+ * A worker, or with no `row` a session, a gather or a count of workers.
  * @typedef {object} Line
  * @property {string} key
  * @property {string} title
@@ -17,10 +17,12 @@ import { isLive, isUnseen, ownerOf } from "./words.js";
  * @property {Line} [parent]
  * @property {number} depth
  * @property {boolean} isOpen
+ * @property {boolean} [isSurplus] it stands for some of its owner's many children
  * @property {boolean} [isClosed] a session that has ended
  */
 /** @typedef {{ start: number, end: number, isZoomed: boolean }} Axis */
 
+const FEW = 6;
 const SPANS = [15, 30, 60, 120, 300, 600, LONGEST_FIT];
 
 /** What the user has opened or closed, by key. @type {Map<string, boolean>} */
@@ -35,32 +37,73 @@ export function arrange() {
   }
   const zoomed = route.getNumber("zoom") ? past[0] : undefined;
   const all = zoomed ? beside(zoomed, past) : [...data.workers.values()];
+  const since = zoomed?.started ?? data.now - (route.getNumber("span") || LONGEST_FIT);
   const session = route.get("session").trim();
-  const rows = all.filter((row) => !row.attempt && row.session.includes(session));
-  const axis = axisFor(rows, zoomed);
-  const inTime = rows.filter((row) => isLive(row) || (row.settled ?? 0) >= axis.start);
   const words = route.get("text").toLowerCase().split(/\s+/).filter(Boolean);
-  const found = inTime.filter((row) => words.every((word) => matches(row, word)));
+  const found = all.filter(
+    (row) =>
+      !row.attempt &&
+      (isLive(row) || (row.settled ?? 0) >= since) &&
+      row.session.includes(session) &&
+      words.every((word) => matches(row, word)),
+  );
+  const lines = byUsage(found) ?? asTree(found, all, words.length > 0 || Boolean(zoomed));
+  return { lines, axis: axisFor(lines, zoomed) };
+}
+
+/** The workers that run, if they are to be sorted by what they use. @param {WorkerRow[]} rows */
+function byUsage(rows) {
   const sort = route.get("sort");
-  if (sort === "cpu" || sort === "memory") {
-    /** @param {WorkerRow} row */
-    const amount = (row) => lastSample(row.id)?.[sort === "cpu" ? "share" : sort] ?? 0;
-    const running = found.filter((row) => data.samples.has(row.id));
-    return {
-      lines: running.sort((a, b) => amount(b) - amount(a) || a.id - b.id).map(workerLine),
-      axis,
-    };
-  }
+  if (sort !== "cpu" && sort !== "memory") return null;
+  /** @param {WorkerRow} row */
+  const amount = (row) => lastSample(row.id)?.[sort === "cpu" ? "share" : sort] ?? 0;
+  const running = rows.filter((row) => data.samples.has(row.id));
+  return running.sort((a, b) => amount(b) - amount(a) || a.id - b.id).map(workerLine);
+}
+
+/** @param {WorkerRow[]} shown @param {WorkerRow[]} all @param {boolean} openAll */
+function asTree(shown, all, openAll) {
   /** @type {Line[]} */
   const lines = [];
-  const sessions = grow(found, all);
-  const openAll = words.length > 0 || Boolean(zoomed);
+  /** @param {Line} line @param {number} depth */
+  function add(line, depth) {
+    line.depth = depth;
+    lines.push(line);
+    if (!line.isOpen) return;
+    const children = openAll || line.isSurplus ? line.children : shortened(line);
+    for (const child of children) add(child, depth + 1);
+  }
+  const sessions = grow(shown, all);
   for (const line of sessions) {
     markOpen(line, openAll);
-    line.isOpen = chosen.get(line.key) ?? (line.isOpen || !line.isClosed || sessions.length < 4);
-    flatten(line, 0, lines);
+    line.isOpen = chosen.get(line.key) ?? (line.isOpen || !line.isClosed || sessions.length < FEW);
+    add(line, 0);
   }
-  return { lines, axis };
+  return lines;
+}
+
+/**
+ * An owner's children, with one line for those that ended earlier and one for a long queue, so
+ * that what runs stays in view.
+ * @param {Line} owner
+ */
+function shortened(owner) {
+  /** @param {string} what @param {(row: WorkerRow) => boolean} belongs @param {boolean} keepLast */
+  function surplus(what, belongs, keepLast) {
+    const key = `${owner.key}-${keepLast ? "earlier" : "later"}`;
+    const isOpen = chosen.get(key) ?? false;
+    const alike = owner.children.filter(({ row }) => row && belongs(row));
+    const children = (keepLast ? alike.slice(0, -FEW) : alike.slice(FEW)).filter(
+      (line) => isOpen || line.key !== route.get("worker"),
+    );
+    const title = `${children.length.toLocaleString()} ${what}`;
+    const line = { ...newLine(key, title), children, isOpen, isSurplus: true, parent: owner };
+    return children.length > 2 ? [line] : [];
+  }
+  const earlier = surplus("ended earlier", (row) => !(isLive(row) || isUnseen(row)), true);
+  const later = surplus("more are waiting", (row) => row.state.kind === "queued", false);
+  const hidden = new Set([...earlier, ...later].flatMap((line) => line.children));
+  return [...earlier, ...owner.children.filter((line) => !hidden.has(line)), ...later];
 }
 
 /** @param {WorkerRow} zoomed @param {WorkerRow[]} past */
@@ -71,13 +114,13 @@ function beside(zoomed, past) {
   return [...new Map(rows.map((row) => [row.id, row])).values()];
 }
 
-/** @param {WorkerRow[]} rows @param {WorkerRow | undefined} zoomed @returns {Axis} */
-function axisFor(rows, zoomed) {
+/** @param {Line[]} lines @param {WorkerRow | undefined} zoomed @returns {Axis} */
+function axisFor(lines, zoomed) {
   if (zoomed) {
     return { start: zoomed.started, end: zoomed.started + (zoomed.elapsed || 1), isZoomed: true };
   }
   // A service, or whatever else has run for long, would squeeze all the rest against the edge.
-  const ages = rows.map((row) => data.now - row.started);
+  const ages = lines.map(({ row }) => (row && !row.service ? data.now - row.started : 0));
   const oldest = ages.reduce((most, age) => (age < LONGEST_FIT && age > most ? age : most), 0);
   const fit = SPANS.find((span) => oldest && span >= oldest) ?? LONGEST_FIT;
   return { start: data.now - (route.getNumber("span") || fit), end: data.now, isZoomed: false };
@@ -151,11 +194,4 @@ function markOpen(line, openAll) {
   return (
     within || Boolean(row && (isLive(row) || isUnseen(row) || line.key === route.get("worker")))
   );
-}
-
-/** @param {Line} line @param {number} depth @param {Line[]} lines */
-function flatten(line, depth, lines) {
-  line.depth = depth;
-  lines.push(line);
-  if (line.isOpen) for (const child of line.children) flatten(child, depth + 1, lines);
 }

@@ -39,7 +39,7 @@ export function bars(row, axis) {
     ...(attempts.length
       ? attempts.map((attempt) => running(attempt, `attempt ${attempt.attempt} ran`))
       : [running(row, "ran")]),
-    row.left && bar("left", end(row), data.now, "left running"),
+    Boolean(row.left?.length) && bar("left", end(row), data.now, "left running"),
   ];
 }
 

@@ -63,7 +63,7 @@ export function count(number, one, many = `${one}s`) {
  * @param {WorkerRow} row
  * @returns {{ word: string, tone: Tone, more?: string }}
  */
-export function stateOf({ state, service, ready, left }) {
+export function stateOf({ state, service, ready }) {
   if (state.kind === "queued") {
     const word = state.waiting === "retry" ? "will retry" : "waiting";
     return { word, tone: "queued", more: `It waits for ${WAITING[state.waiting]}.` };
@@ -75,7 +75,7 @@ export function stateOf({ state, service, ready, left }) {
   }
   const { outcome } = state;
   if (outcome.kind === "ok") {
-    return { word: outcome.partial ? "partial" : left ? "exited" : "ok", tone: "ok" };
+    return { word: outcome.partial ? "partial" : "ok", tone: "ok" };
   }
   if (outcome.kind === "exited") return { word: `exit ${outcome.status}`, tone: "failed" };
   if (outcome.kind === "panic") return { word: "lost", tone: "failed", more: outcome.message };
