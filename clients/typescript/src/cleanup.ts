@@ -57,7 +57,7 @@ async function hasArrived(client: Client, { session, owner, key }: Json): Promis
   }
 }
 
-export function haltGather(client: Client, session: unknown, id: unknown): Promise<unknown> {
+export function haltGather(client: Client, session: unknown, id: unknown) {
   return change(client, "gather.close", { session, id, halt: true, limit: 0 });
 }
 

@@ -3,7 +3,7 @@
 import { abortable } from "./abort.js";
 import type { CallArguments, Channel } from "./channel.js";
 import { OutputLost, WorkerFailed } from "./errors.js";
-import { copyOutput, type Source } from "./output.js";
+import { copyOutput, fetchEnd, type Source } from "./output.js";
 import type * as wire from "./protocol.js";
 import { type Result, STREAMS, toResult } from "./result.js";
 
@@ -13,8 +13,8 @@ const VIEW = { encoding: "base64", limit: 1 << 16 };
 type Claiming = "run" | "await" | "await_all" | "race" | "gather.close";
 
 export interface Delivery {
-  /** Put the whole output in the results, instead of writing it to this process's streams. */
-  capture?: boolean;
+  /** Write it to this process's streams, put all of it in the results, or do neither. */
+  output?: "replay" | "capture" | "skip";
   /** False returns a failure instead of throwing it. */
   check?: boolean | undefined;
 }
@@ -24,7 +24,7 @@ export async function claim<T>(
   channel: Channel,
   method: Claiming,
   options: CallArguments,
-  { capture = false, check = true }: Delivery = {},
+  { output = "replay", check = true }: Delivery = {},
 ): Promise<Result<T>[]> {
   let answers: wire.Result[];
   let failure: WorkerFailed | undefined;
@@ -39,7 +39,7 @@ export async function claim<T>(
   for (const [at, answer] of answers.entries()) {
     const result = failure?.results[at] ?? toResult(answer, VIEW.encoding);
     const source = { endpoint: channel.endpoint, id: answer.id, signal: options.signal };
-    const missing = await (capture ? fill : replay)(source, answer, result);
+    const missing = await { replay, capture, skip }[output](source, answer, result);
     results.push(result);
     if (missing) losses.push(new OutputLost(result, missing));
   }
@@ -60,7 +60,7 @@ export async function claimOne<T>(...args: Parameters<typeof claim>): Promise<Re
 type Worker = Omit<Source, "stream">;
 
 /** Put the whole output in `result`, and give the count of missing bytes. */
-async function fill(worker: Worker, answer: wire.Result, result: Result): Promise<number> {
+async function capture(worker: Worker, answer: wire.Result, result: Result): Promise<number> {
   for (const stream of STREAMS) {
     const { size, dropped = 0 } = answer[stream];
     const shown = result.bytes[stream].length;
@@ -91,11 +91,20 @@ async function replay(worker: Worker, answer: wire.Result, result: Result): Prom
   if (answer.cut_off?.length) {
     const stopped = answer.cut_off.map(({ pid, command }) => `${pid} (${JSON.stringify(command)})`);
     console.error(
-      `brood: the output of worker ${answer.id} may lack its last lines: its command had failed, ` +
+      `brood: the output of worker ${answer.id} may lack its last lines: a command had failed, ` +
         `and what still held its streams was stopped: ${stopped.join(", ")}`,
     );
   }
   return missing;
+}
+
+/** Until a claimer has fetched a long stream's end, the engine deletes other output first. */
+async function skip(worker: Worker, answer: wire.Result): Promise<number> {
+  for (const stream of STREAMS) {
+    const { size } = answer[stream];
+    if (size > VIEW.limit) await fetchEnd({ ...worker, stream }, size);
+  }
+  return 0;
 }
 
 function written(target: NodeJS.WriteStream, data: Buffer): Promise<void> {

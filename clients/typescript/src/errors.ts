@@ -20,8 +20,10 @@ export class UnobservedFailures extends BroodError {
   }
 }
 
-function describeFailure({ id, title, state }: wire.WorkerRow): string {
-  const outcome = state.kind === "done" ? state.outcome : state;
+function describeFailure(worker: wire.WorkerRow | wire.Result): string {
+  const { id, title } = worker;
+  const ended = "state" in worker ? worker.state : worker;
+  const outcome = "outcome" in ended ? ended.outcome : ended;
   const why = outcome.kind === "err" ? outcome.error.message : JSON.stringify(outcome);
   return `worker ${id} (${title}): ${why}`;
 }
@@ -87,6 +89,12 @@ export class WorkerFailed extends Refusal {
     this.status = result.status;
     this.error = result.outcome.kind === "err" ? result.outcome.error : undefined;
   }
+}
+
+/** The failure of a service that stopped a gather. `cause` is what its callback then threw. */
+export function stoppedBy(service: wire.Result, cause: unknown): WorkerFailed {
+  const message = `the gather was stopped by its service, ${describeFailure(service)}`;
+  return Object.assign(new WorkerFailed(message, { kind: "failed", result: service }), { cause });
 }
 
 /** The wait ran out. Nothing was claimed and nothing was stopped. */

@@ -51,7 +51,9 @@ export class Events<E extends Event | LineEvent = Event>
   }
 
   async next(): Promise<IteratorResult<E, undefined>> {
-    this.#options.signal?.throwIfAborted();
+    const { signal } = this.#options;
+    if (signal?.aborted) this.close();
+    signal?.throwIfAborted();
     while (!(this.#unread.length || this.#gap || this.#ended.signal.aborted)) {
       await this.#untilClosed((s) => (this.#options.lines ? this.#receive(s) : this.#poll(s)));
     }

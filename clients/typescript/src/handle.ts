@@ -4,7 +4,8 @@ import { type Abortable, abortable } from "./abort.js";
 import { type Channel, endpoints } from "./channel.js";
 import type { Answer, Method } from "./client.js";
 import { claimOne, type Delivery } from "./delivery.js";
-import type { Body, Check, Options, WaitOptions } from "./options.js";
+import { Expired, UnknownWorker } from "./errors.js";
+import type { Body, Check, Options, Replay, WaitOptions } from "./options.js";
 import { asText, latestAttempt, type Piece, readOutput } from "./output.js";
 import type * as wire from "./protocol.js";
 import { type Result, STREAMS, type Stream } from "./result.js";
@@ -35,13 +36,13 @@ export class Handle<T = unknown> implements AsyncDisposable {
    * Claim the result, write its stdout and stderr to ours, and give its value. A timeout or an
    * abort stops nothing, and the next wait still gets the result.
    */
-  async wait(options: WaitOptions = {}): Promise<T> {
-    return (await this.#claim(options, {})).value;
+  async wait({ replay, ...options }: WaitOptions & Replay = {}): Promise<T> {
+    return (await this.#claim(options, { output: replay === false ? "skip" : "replay" })).value;
   }
 
   /** Like `wait`, but give the output instead of writing it. */
   capture({ check, ...options }: WaitOptions & Check = {}): Promise<Result<T>> {
-    return this.#claim(options, { capture: true, check });
+    return this.#claim(options, { output: "capture", check });
   }
 
   /**
@@ -72,6 +73,11 @@ export class Handle<T = unknown> implements AsyncDisposable {
   /** Its title, state, owner and times. */
   row(options: Abortable = {}): Promise<wire.WorkerRow> {
     return this.#call("worker", options);
+  }
+
+  /** With `retries`, the rows of its last 100 attempts. Each has output of its own. */
+  attempts(options: Abortable = {}): Promise<wire.WorkerRow[]> {
+    return this.#call("attempts", options);
   }
 
   /** Stop it and all that is under it, and claim its result. Returns once all is dead. */
@@ -131,7 +137,12 @@ export class Handle<T = unknown> implements AsyncDisposable {
 
   /** One that has already ended is left alone, so that its session still reports a failure. */
   async [Symbol.asyncDispose](): Promise<void> {
-    if (!(this.#channel.client.gaveUp || (await this.isDone()))) await this.cancel();
+    if (this.#channel.client.gaveUp) return;
+    try {
+      if (!(await this.isDone())) await this.cancel();
+    } catch (error) {
+      if (!(error instanceof UnknownWorker || error instanceof Expired)) throw error;
+    }
   }
 
   #call<M extends Method, O extends Abortable>(method: M, options: O): Promise<Answer<M>> {
@@ -154,26 +165,16 @@ export class Handle<T = unknown> implements AsyncDisposable {
 
   async *#follow(stream: Stream, offset: number, from?: number, signal?: AbortSignal) {
     const source = { endpoint: this.#channel.endpoint, id: this.id, stream, signal };
-    await this.isDone({ signal }); // the route for raw output does not check the session
+    await this.row({ signal }); // the route for raw output does not check the session
     let attempt = yield* readOutput({ ...source, id: from ?? this.id }, offset);
     while (attempt !== undefined && attempt !== this.id) {
       const latest = await latestAttempt(source);
       if (latest === undefined || latest === attempt) return;
-      const id = await this.#attemptAfter(attempt, latest, signal);
-      attempt = yield* readOutput({ ...source, id }, 0);
+      // A slow reader may be several attempts behind the latest.
+      const ids = (await this.attempts({ signal })).map(({ id }) => id);
+      const last: number = attempt;
+      attempt = yield* readOutput({ ...source, id: ids.find((id) => id > last) ?? latest }, 0);
     }
-  }
-
-  /** A slow reader may be several attempts behind the latest. */
-  async #attemptAfter(attempt: number, latest: number, signal?: AbortSignal): Promise<number> {
-    const number = async (id: number) =>
-      (await this.#channel.send("worker", { id }, { signal })).attempt ?? 0;
-    const wanted = (await number(attempt)) + 1;
-    if ((await number(latest)) === wanted) return latest;
-    const rows = await this.#channel.send("workers", { all: true }, { signal });
-    const isNext = ({ owner, attempt }: wire.WorkerRow) =>
-      owner.kind === "worker" && owner.id === this.id && attempt === wanted;
-    return rows.find(isNext)?.id ?? latest;
   }
 }
 

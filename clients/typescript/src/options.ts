@@ -46,6 +46,11 @@ export interface Check {
   check?: boolean | undefined;
 }
 
+export interface Replay {
+  /** False writes no output, for a caller that has already streamed it. */
+  replay?: boolean | undefined;
+}
+
 export interface InSession {
   /** Another session's name, or `*` for all of them. */
   session?: string | undefined;

@@ -4,7 +4,7 @@ import type { IncomingMessage } from "node:http";
 import type { Abortable } from "./abort.js";
 import type { Endpoint } from "./endpoint.js";
 import { Expired, UnknownWorker } from "./errors.js";
-import { partsOf, request } from "./http.js";
+import { partsOf, request, textOf } from "./http.js";
 import type { Stream } from "./result.js";
 import { PATIENCE, Retry } from "./retry.js";
 
@@ -87,6 +87,11 @@ export async function copyOutput(
     if (!(error instanceof Expired || error instanceof UnknownWorker)) throw error;
   }
   return count;
+}
+
+/** Tell the engine that all `size` bytes have been read. Without this it assumes so, in time. */
+export async function fetchEnd(source: Source, size: number): Promise<void> {
+  await open(source, size, false).then(textOf).catch(() => "");
 }
 
 /** The pieces as UTF-8 text. None ends inside a character, so each `next` is safe to resume from. */

@@ -4,7 +4,7 @@ import { abortable } from "./abort.js";
 import { type Channel, endpoints } from "./channel.js";
 import { haltGather, quietly } from "./cleanup.js";
 import { claim, claimOne } from "./delivery.js";
-import { Unreachable } from "./errors.js";
+import { stoppedBy, Unreachable } from "./errors.js";
 import { Handle, listOf } from "./handle.js";
 import type {
   Body,
@@ -47,7 +47,7 @@ export class Scope {
   /** Like `run`, but give the output instead of writing it. */
   async capture<T = unknown>(body: Body, options: RunOptions & Check = {}): Promise<Result<T>> {
     const { check, ...params } = this.#params(options, body);
-    return await claimOne<T>(this.#channel, "run", params, { capture: true, check });
+    return await claimOne<T>(this.#channel, "run", params, { output: "capture", check });
   }
 
   /**
@@ -89,7 +89,9 @@ export class Scope {
       value = await abortable(Promise.resolve(channel.inGather(id, () => block(gather))), signal);
     } catch (error) {
       if (!(error instanceof Unreachable)) {
-        await quietly(haltGather(channel.client, channel.session, id));
+        const [service] = (await quietly(haltGather(channel.client, channel.session, id))) ?? [];
+        // That service's failure had stopped the gather, and nothing else will report it.
+        if (service) throw stoppedBy(service, error);
       }
       throw error;
     }

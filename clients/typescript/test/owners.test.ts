@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { after, test } from "node:test";
 import * as brood from "brood-client";
 import { session } from "brood-client";
-import { Engine, FOREVER, failure, newFolder, script, sleepers, until } from "./rig.js";
+import { Engine, FOREVER, failure, newFolder, newGate, script, sleepers, until } from "./rig.js";
 
 const engine = await Engine.usual();
 after(() => engine[Symbol.asyncDispose]());
@@ -112,4 +112,26 @@ test("inside a worker, current() spawns that worker's children", async () => {
 
   assert.deepEqual(JSON.parse(stdout), { kind: "worker", id });
   await assert.rejects(brood.current(), /runs in a worker/);
+});
+
+test("a service that ends is the failure of its gather, whatever the callback threw", async () => {
+  await using s = await session();
+  const gate = newGate();
+  const gathering = s.gather(async () => {
+    await s.spawn(gate.wait, { service: true, title: "database" });
+    const job = await s.spawn(FOREVER);
+    gate.open();
+    await job.wait();
+  });
+  const error = await failure(brood.WorkerFailed, gathering);
+
+  assert.deepEqual([error.result.title, error.error?.reason], ["database", "service_ended"]);
+  assert.ok(error.cause instanceof brood.BroodError);
+});
+
+test("a block can close its session before its handles go", async () => {
+  await using s = await session();
+  await using worker = await s.spawn(FOREVER);
+
+  assert.deepEqual((await s.close()).cancelled, [worker.id]);
 });

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import * as brood from "brood-client";
 import { session } from "brood-client";
-import { all, Engine, failure, newGate, relayTo, until } from "./rig.js";
+import { all, Engine, exec, failure, newGate, relayTo, script, until } from "./rig.js";
 
 const engine = await Engine.usual("--max-stream", "4M");
 after(() => engine[Symbol.asyncDispose]());
@@ -176,4 +176,24 @@ test("expired events are reported once, and the iterator goes on", async () => {
     await s.spawn("true");
     assert.equal((await next).done, false);
   }
+});
+
+test("output that was streamed is not written again, and is the first to make room", async () => {
+  await using small = await Engine.another("--max-output", "10M");
+  await using s = await session({ home: small.home });
+  const flood = () => s.spawn("head -c 4M /dev/zero");
+  const unread = await flood();
+  await s.call("await", { id: unread.id, limit: 0 });
+  const code = `const s = await brood.session("${s.name}", { home: "${small.home}" });
+    const worker = await s.spawn("head -c 4M /dev/zero");
+    for await (const piece of worker.stream());
+    await worker.wait({ replay: false });
+    console.log(worker.id);`;
+  const { stdout } = await exec(process.execPath, script(code));
+  assert.match(stdout, /^\d+\n$/);
+  const streamed = s.worker(Number(stdout));
+  await flood();
+
+  await until(() => streamed.read({ limit: 1 }).then(() => false, (error) => error instanceof brood.Expired));
+  assert.equal((await unread.read({ limit: 1 })).size, 4 << 20);
 });

@@ -99,6 +99,13 @@ test("a Python body's value comes whole, however large", async () => {
   assert.ok(results[0]?.value === "é".repeat(2_000_000));
 });
 
+test("a Python body can have modules preloaded", async () => {
+  await using s = await session();
+  const args = ["'colorsys' in __import__('sys').modules"];
+
+  assert.equal(await s.run({ kind: "python", function: "builtins:eval", args, preload: ["colorsys"] }), true);
+});
+
 test("a timeout stops nothing, and names the worker", async () => {
   await using s = await session();
   const gate = newGate();
