@@ -139,7 +139,7 @@ export class Handle<T = unknown> implements AsyncDisposable {
   async [Symbol.asyncDispose](): Promise<void> {
     if (this.#channel.client.gaveUp) return;
     try {
-      if (!(await this.isDone())) await this.cancel();
+      if ((await this.row()).state.kind !== "done") await this.cancel();
     } catch (error) {
       if (!(error instanceof UnknownWorker || error instanceof Expired)) throw error;
     }

@@ -91,7 +91,9 @@ export async function copyOutput(
 
 /** Tell the engine that all `size` bytes have been read. Without this it assumes so, in time. */
 export async function fetchEnd(source: Source, size: number): Promise<void> {
-  await open(source, size, false).then(textOf).catch(() => "");
+  await open(source, size, false)
+    .then(textOf)
+    .catch(() => "");
 }
 
 /** The pieces as UTF-8 text. None ends inside a character, so each `next` is safe to resume from. */

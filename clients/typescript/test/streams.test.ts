@@ -194,6 +194,11 @@ test("output that was streamed is not written again, and is the first to make ro
   const streamed = s.worker(Number(stdout));
   await flood();
 
-  await until(() => streamed.read({ limit: 1 }).then(() => false, (error) => error instanceof brood.Expired));
+  await until(() =>
+    streamed.read({ limit: 1 }).then(
+      () => false,
+      (error) => error instanceof brood.Expired,
+    ),
+  );
   assert.equal((await unread.read({ limit: 1 })).size, 4 << 20);
 });

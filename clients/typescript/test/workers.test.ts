@@ -103,7 +103,10 @@ test("a Python body can have modules preloaded", async () => {
   await using s = await session();
   const args = ["'colorsys' in __import__('sys').modules"];
 
-  assert.equal(await s.run({ kind: "python", function: "builtins:eval", args, preload: ["colorsys"] }), true);
+  assert.equal(
+    await s.run({ kind: "python", function: "builtins:eval", args, preload: ["colorsys"] }),
+    true,
+  );
 });
 
 test("a timeout stops nothing, and names the worker", async () => {
