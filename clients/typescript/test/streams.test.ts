@@ -192,13 +192,9 @@ test("output that was streamed is not written again, and is the first to make ro
   const { stdout } = await exec(process.execPath, script(code));
   assert.match(stdout, /^\d+\n$/);
   const streamed = s.worker(Number(stdout));
-  await flood();
+  await s.firstSettled([await flood()]);
 
-  await until(() =>
-    streamed.read({ limit: 1 }).then(
-      () => false,
-      (error) => error instanceof brood.Expired,
-    ),
-  );
+  await until(async () => (await small.info()).output_bytes < 10 << 20);
+  await failure(brood.Expired, streamed.read());
   assert.equal((await unread.read({ limit: 1 })).size, 4 << 20);
 });
