@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+import weakref
 from typing import Unpack
 
 from brood._core.transport import run_sync
@@ -23,10 +24,14 @@ with needs_extra("anthropic"):
 
 __all__ = ["AsyncBroodBashTool", "BroodBashTool"]
 
+_NAME = "BroodBashTool"
 _SHELL_GONE = (
     "[This command did not run, because the shell is gone. The next one starts a new shell in the "
     "original working directory, without the old shell's variables and background jobs.]"
 )
+
+_shells_in_use = weakref.WeakValueDictionary[str, "_BashTool"]()
+"""The runner closes no tool, and a session has room for only so many shells."""
 
 
 class _BashTool(Adapter):
@@ -42,11 +47,12 @@ class _BashTool(Adapter):
         """`timeout` is in seconds and `max_output` in characters. Both default to the SDK's own."""
         options.setdefault("inherit_env", True)
         options["env"] = {"TERM": "dumb", **(options.get("env") or {})}
-        super().__init__("BroodBashTool", cwd, options)
+        super().__init__(_NAME, cwd, options)
         self._timeout, self._max_output = check_timeout(timeout), check_max_output(max_output)
         self._cache_control, self._has_shell = cache_control, False
         # Calls take turns, since each starts from the state that the one before it left.
         self._thread_turn, self._task_turn = threading.Lock(), asyncio.Lock()
+        _shells_in_use[self._settings.tag] = self
 
     def to_dict(self) -> BetaToolBash20250124Param:
         tool: BetaToolBash20250124Param = {"type": "bash_20250124", "name": "bash"}
@@ -71,17 +77,25 @@ class _BashTool(Adapter):
 
     async def _run(self, commands: Commands, command: str) -> Result:
         shell = self._settings.tag
-        exists = any(row.shell == shell for row in await commands.call("shells"))
+        shells = {row.shell for row in await commands.call("shells")}
+        exists = shell in shells
         if self._has_shell and not exists:  # the command might rely on an earlier `cd`
             self._has_shell = False
             raise ToolError(_SHELL_GONE)
-        # Given to a shell that exists, a place would override its directory and variables.
         params = commands.describe(command, self._timeout)
-        params |= {} if exists else self._settings.place()
+        if not exists:  # given to a shell that exists, a place would override its state
+            params |= self._settings.place()
+            await self._free_abandoned(commands, shells)
         limit = self._max_output * BYTES_PER_CHARACTER
         result = await commands.result(**params, shell=shell, limit=limit, encoding="clean")
         self._has_shell = exists or result.cwd is not None
         return result
+
+    async def _free_abandoned(self, commands: Commands, shells: set[str]) -> None:
+        if not self._settings.named:
+            for shell in shells:
+                if shell.startswith(_NAME) and shell not in _shells_in_use:
+                    await commands.call("shell.reset", shell=shell, caller=None)
 
     def _text(self, result: Result) -> str:
         """Laid out as by the SDK's own bash tool, which puts stderr first after a failure."""
@@ -94,8 +108,7 @@ class _BashTool(Adapter):
 
     async def _clean_up(self, commands: Commands) -> None:
         await super()._clean_up(commands)
-        place = {**self._settings.place(), "caller": self._settings.caller}
-        await commands.call("shell.reset", shell=self._settings.tag, **place)
+        await commands.call("shell.reset", shell=self._settings.tag, caller=None)
         self._has_shell = False
 
 
