@@ -13,7 +13,7 @@ from results import Target
 from timing import expect, medians, timed
 
 _CHECK = 'test -n "$VIRTUAL_ENV"'
-# Bash replaces itself with a lone program, and saves nothing. After anything else it saves.
+# The state is saved only after a command that could have changed it.
 _COMMANDS = {"a program": TRUE[0], "`cd` and a program": f"cd . && {TRUE[0]}"}
 
 

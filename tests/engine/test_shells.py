@@ -95,6 +95,7 @@ SAME = [
     "set -C; IFS=x; set -f; echo fine",
     "sh -c 'kill -SEGV $$'",
     "kill -TERM $$",
+    "echo a | cat 2>&1 && A=1 sh -c 'kill -SEGV $$'",
     "echo a b; echo $_; exec sh -c 'exit 9'",
     "env | grep -c BASH_ENV; echo $SHLVL",
     f"# {'x' * 140_000}\necho long $LINENO; exit 3",
@@ -114,6 +115,10 @@ def test_a_command_ends_and_prints_as_it_would_with_no_shell(engine):
 
 ENDINGS = [
     "x=$N; exit 3",
+    "echo # it's\nexport x=$N # it's",
+    "cat <<E\nit's\nE\nexport x=$N\ncat <<E\nit's\nE",
+    "echo ${z:=$((x = N))}",
+    "true | true && A=1 printf -v x $N",
     "set -e; x=$N; false",
     "x=$N; : ${missing?}",
     "x=$N; exec true",

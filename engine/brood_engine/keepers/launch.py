@@ -132,8 +132,9 @@ def command_spec(
         script = to_bytes(body if isinstance(body, str) else body.command)
         is_long, program = len(script) >= _LONGEST_ARGUMENT, find_shell()
         if shell:
-            environ, withheld = shell_script.split_environ(environ)
-            argv, payload = shell_script.build(shell, withheld, script, is_long, bool(variables))
+            argv, payload, environ = shell_script.build(
+                shell, environ, script, is_long, not variables
+            )
             variables = variables or {b"BASH_ENV": b"/proc/self/fd/3"}
         elif is_long:
             argv, payload = [b"-c", b"--", _RUN_LONG_SCRIPT], script
