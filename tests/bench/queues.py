@@ -3,8 +3,9 @@
 import functools
 import time
 
-from msgspec import json
+from brood_common import process_limits
 
+from brood._core.client import new_key
 from contenders import PEERS, Pueue, TaskSpooler
 from contenders.base import running
 from contenders.engine import Brood, BroodOnHttp
@@ -14,8 +15,9 @@ from results import Comparison, Target
 from timing import expect, fan_out, medians, timed
 
 _BATCH = 1000
-_ENVIRON = json.decode(json.encode("\0".join(map("=".join, ENV.items())).encode()))
-_CALLER = {"cwd": "/", "environ": _ENVIRON}
+_ENVIRON = "\0".join(map("=".join, ENV.items())).encode()
+_CALLER = {"cwd": "/", "environ": _ENVIRON, "umask": 0o22, "limits": process_limits.current()}
+"""What Brood's own clients send with a spawn, besides a key."""
 
 
 async def _in_batches(engine, method, all_params):
@@ -51,7 +53,7 @@ async def long_queue(scale):
         await long.hold_queue()
         await short.hold_queue()
         commands = (f"pytest tests/test_{n}.py" for n in range(many - rounds * burst))
-        await _in_batches(long, "spawn", [{"body": command, **job} for command in commands])
+        await _in_batches(long, "spawn", [{"body": c, "key": new_key(), **job} for c in commands])
         trials = {each: timed(each.spawn, "pytest tests/last.py", **job) for each in (long, short)}
         times = await medians(trials, rounds, burst)
         expect(await long.queued(), many)

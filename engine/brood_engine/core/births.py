@@ -13,6 +13,7 @@ from brood_engine.core import (
     transitions,
 )
 from brood_engine.core.commands import check_shape, is_deeper, largest_race, workers_needed
+from brood_engine.core.interning import intern_parts
 from brood_engine.core.model import AT_ONCE, Limits, Plan, ProcessEnv, Schedule, Tether
 from brood_engine.core.registry import Bodies, OpenSession, Registry
 from brood_engine.core.worker import Waiting, Worker
@@ -85,6 +86,7 @@ def spawn(
     if after:
         dependencies.add(registry, worker, after)
     if waits:
+        intern_parts(worker)
         registry.to_advance.append(worker)
     else:
         admission.start(registry, worker)

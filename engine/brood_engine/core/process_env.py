@@ -1,6 +1,5 @@
 """A worker's directory, environment and limits: its spawn's, owner's, session's or the engine's."""
 
-import functools
 import os.path
 
 from msgspec import structs
@@ -46,12 +45,6 @@ def pin(registry: Registry, worker: Worker, engine: ProcessEnv) -> None:
             registry.changed(worker)
 
 
-@functools.lru_cache(64)
-def shared(environ: bytes | None) -> bytes | None:
-    """One copy of an environment, for the many queued workers that have the same."""
-    return environ
-
-
 def of_birth(
     registry: Registry, session: Session, owner: Worker | None, params: Start, engine: ProcessEnv
 ) -> ProcessEnv | None:
@@ -71,7 +64,7 @@ def _from_caller(caller: Caller, session: ProcessEnv) -> ProcessEnv:
     """The caller's, less what its session was opened with."""
     return ProcessEnv(
         to_bytes(caller.cwd) if caller.cwd is not None and session.cwd is None else None,
-        shared(caller.environ) if session.environ is None else None,
+        caller.environ if session.environ is None else None,
         caller.umask if session.umask is None else None,
         caller.limits,
     )
@@ -91,5 +84,5 @@ def asked_for(params: Placed, inherited: ProcessEnv) -> ProcessEnv:
         changes = {name.encode(): value for name, value in (params.env or {}).items()}
         kept = [entry for entry in entries if entry.partition(b"=")[0] not in changes]
         added = [name + b"=" + to_bytes(v) for name, v in changes.items() if v is not None]
-        environ = shared(b"\0".join(kept + added))
+        environ = b"\0".join(kept + added)
     return ProcessEnv(cwd, environ, params.umask)

@@ -17,10 +17,14 @@ class Lane(NamedTuple):
     is_par: bool
 
 
+_Entry = tuple[int, int, Worker]
+"""A worker behind its negated priority and its id, by which a lane's heap is ordered."""
+
+
 class Queue:
     def __init__(self) -> None:
-        self._lanes: dict[Lane, list[tuple[int, int]]] = {}
-        self._members: dict[int, tuple[Worker, Lane]] = {}
+        self._lanes: dict[Lane, list[_Entry]] = {}
+        self._members: dict[int, _Entry] = {}
         self._last_turn: dict[int, int] = {}
         self._turns = itertools.count()
 
@@ -29,8 +33,8 @@ class Queue:
 
     def add(self, worker: Worker, lane: Lane) -> None:
         if worker.id not in self._members:
-            self._members[worker.id] = worker, lane
-            heapq.heappush(self._lanes.setdefault(lane, []), (-worker.schedule.priority, worker.id))
+            entry = self._members[worker.id] = -worker.schedule.priority, worker.id, worker
+            heapq.heappush(self._lanes.setdefault(lane, []), entry)
 
     def remove(self, worker: Worker) -> None:
         """Its entry stays in the heap, and is dropped when it reaches the top."""
@@ -46,10 +50,11 @@ class Queue:
         """The first of each lane: by priority, then the session whose turn it is, then age."""
         heads = []
         for lane, heap in list(self._lanes.items()):
-            while heap and not ((member := self._members.get(heap[0][1])) and member[1] == lane):
+            while heap and self._members.get(heap[0][1]) is not heap[0]:
                 heapq.heappop(heap)
             if heap:
-                heads.append((heap[0][0], self._last_turn.get(lane.session, -1), heap[0][1]))
+                rank, number, worker = heap[0]
+                heads.append((rank, self._last_turn.get(lane.session, -1), number, worker, lane))
             else:
                 del self._lanes[lane]
-        return (self._members[number] for _, _, number in sorted(heads))
+        return (head[3:] for head in sorted(heads))

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from brood_engine.core import process_env
+from brood_engine.core.interning import intern_parts
 from brood_engine.core.model import AT_ONCE, NO_PLAN, Plan, Schedule, Tether
 from brood_engine.core.streams import EMPTY, Layout, Source
 from brood_engine.core.worker import (
@@ -138,9 +138,8 @@ def decode_worker(text: bytes) -> Worker:
     worker.state = _state(record.state)
     if worker.has_pty and not worker.sizes:  # from the released version, which kept no sizes
         worker.sizes = ((0, *(worker.plan.pty or (24, 80))),)
-    if env := worker.plan.env:
-        env = structs.replace(env, environ=process_env.shared(env.environ))
-        worker.plan = structs.replace(worker.plan, env=env)
+    if isinstance(worker.state, Waiting):
+        intern_parts(worker)
     return worker
 
 
