@@ -14,27 +14,62 @@ import psutil
 import pytest
 
 import test_claims
+import test_linger
+import test_pools
 import test_processes
+import test_retries
+import test_shells
+import test_stats
+import test_wait_for
 from cluster_rig import Cluster, RemoteEngine, mentioning, outside_ray
-from faults import journal
+from faults import journal, output_on_disk
 from rig import FOREVER, ending, named, sleepers, until, until_sleeping
 
 FAR = {"far": 0.01}
 NEAR = {"near": 0.01}
 SEAT = {"seat": 1}
+QUEUED = {"kind": "queued", "waiting": "cluster"}
 MAX_STREAM = 48 << 20
+MAX_OUTPUT = 100 << 20
 
 ABOUT_THE_ENGINE = {
+    "test_queued_work_outlasts_the_engine_and_the_machine",
     "test_a_detached_process_has_no_row_and_outlives_everything",
     "test_broods_own_processes_are_not_called_python_and_are_the_last_to_be_killed",
 }
-globals().update(
-    (name, test)
-    for module in (test_claims, test_processes)
-    for name, test in vars(module).items()
-    if name.startswith("test_") and name not in ABOUT_THE_ENGINE
-    if "start_engine" not in inspect.signature(test).parameters
-)
+
+
+def tests_in(*modules):
+    """Those that can use the shared engine."""
+    return {
+        name: staticmethod(test)
+        for module in modules
+        for name, test in vars(module).items()
+        if name.startswith("test_") and name not in ABOUT_THE_ENGINE
+        if not {"start_engine", "s"} & (used := {*inspect.signature(test).parameters})
+        if {"engine", "sh"} & used
+    }
+
+
+sh = test_shells.sh
+
+
+class TestAsOnOneMachine:
+    locals().update(tests_in(test_claims, test_processes))
+
+
+@pytest.mark.slow
+class TestOptionsAsOnOneMachine:
+    locals().update(tests_in(test_pools, test_wait_for, test_linger, test_shells, test_stats))
+
+
+@pytest.mark.slow
+class TestRetriesAsOnOneMachine:
+    locals().update(tests_in(test_retries))
+
+    @pytest.fixture(autouse=True)
+    def in_a_folder_of_its_own(self, engine, tmp_path):
+        engine.call("session.open", session="default", cwd=str(tmp_path))
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +86,11 @@ def cluster():
 @pytest.fixture(scope="module")
 def shared_engine(cluster):
     home = Path(cluster.folder, "home")
-    engine = RemoteEngine(home, cluster, FAR, "--max-stream", str(MAX_STREAM)).start()
+    limits = "--max-stream", str(MAX_STREAM), "--max-output", str(MAX_OUTPUT)
+    engine = RemoteEngine(home, cluster, FAR, *limits).start()
+    for resources in (FAR, NEAR):  # a spawn does not wait as long as a relay can take to start
+        engine.call("run", body="true", resources=resources)
+    engine.call("session.close", session="default")
     yield engine
     engine.kill()
     engine.close()
@@ -111,7 +150,7 @@ def test_a_worker_is_queued_until_there_is_room_and_its_input_waits_for_it(engin
     worker = engine.spawn("cat", resources=SEAT, stdin=True)
 
     row = engine.call("worker", id=worker)
-    assert (row["state"], row.get("node"), row.get("pid")) == ({"kind": "queued"}, None, None)
+    assert (row["state"], row.get("node"), row.get("pid")) == (QUEUED, None, None)
     assert engine.call("poll", id=worker)["kind"] == "pending"
     assert "queued" in engine.refusal("signal", id=worker, signal="SIGINT").message
     writing = engine.begin("write", id=worker, data="early\n", close=True)
@@ -195,6 +234,61 @@ def test_a_flood_keeps_its_head_and_its_end_and_counts_the_gap(engine, cluster):
     stored = sum(file.stat().st_size for file in (engine.home / f"output/{worker}").iterdir())
     assert stored == size - shown["dropped"] <= MAX_STREAM
     until(lambda: not list(Path(cluster.folder).glob("brood-node-*/output/*")), "the node's copy")
+
+
+def test_the_copies_of_running_streams_drop_their_middles_at_the_limit_on_disk(engine, gate):
+    body = f"printf first; head -c {MAX_STREAM - 9} /dev/zero; printf last; {gate.wait}"
+    workers = [engine.spawn(body) for _ in range(3)]
+    for worker in workers:
+        until(lambda w=worker: engine.call("poll", id=w)["stdout"]["size"] == MAX_STREAM)
+
+    until(lambda: output_on_disk(engine.home) <= MAX_OUTPUT + (16 << 20))
+
+    gate.open()
+    shown = [result["stdout"] for result in engine.call("await_all", ids=workers, limit=10)]
+    assert {(one["data"], one["tail"]) for one in shown} == {("first", "\0last")}
+    assert output_on_disk(engine.home) >= sum(MAX_STREAM - one["dropped"] for one in shown) > 0
+
+
+def test_a_time_limit_counts_from_the_placement_of_each_attempt(engine, gate):
+    engine.until_output(engine.spawn(f"echo seated; {gate.wait}", resources=SEAT), "seated")
+    limited = {"body": FOREVER, "resources": SEAT, "time_limit": 0.2, "retries": 1, "pool": "p"}
+    running = engine.begin("run", **limited)
+
+    def has_waited():
+        rows = engine.call("workers")
+        return any(row["state"] == QUEUED and row["elapsed"] > 0.4 for row in rows)
+
+    until(has_waited)
+    gate.open()
+
+    result = running.exception().data["result"]
+    assert (ending(result["outcome"]), result["attempts"]) == (("timed_out", 124), 2)
+    assert result["waited"] > 0.3 and sleepers() == []
+
+
+def test_a_run_that_was_queued_is_shown_to_run_once_it_has_a_node(engine, cluster):
+    holder = engine.spawn(FOREVER, resources=SEAT)
+    engine.spawn({"kind": "par", "bodies": ["sleep 800"]}, resources=SEAT)
+    until(lambda: state(engine, holder + 2) == "queued")
+
+    engine.call("cancel", id=holder)
+
+    until(lambda: state(engine, holder + 2) == "running")
+    assert engine.call("worker", id=holder + 2)["node"] == cluster.far
+
+
+def test_what_comes_after_a_remote_service_starts_once_that_answers(engine, gate):
+    serve = f"{gate.wait}; exec {sys.executable} -m http.server -b 127.0.0.1 0"
+    service = engine.spawn(serve, service={"http": "/"}, cwd="/")
+    dependent = engine.spawn("echo served", after=[service], resources=NEAR)
+    assert engine.call("worker", id=dependent)["state"]["waiting"] == "after"
+
+    gate.open()
+
+    assert engine.call("await", id=dependent)["stdout"]["data"] == "served\n"
+    port = engine.call("wait_for", id=service, port=0, http="/", fail_on="Error")["port"]
+    assert engine.call("stats", ids=[service])[0]["ports"] == [port]
 
 
 def test_a_killed_keeper_or_relay_is_a_panic_that_leaves_no_process(engine):
@@ -286,7 +380,7 @@ def test_a_queued_worker_keeps_waiting_however_often_the_driver_dies(engine, gat
 def test_a_deadline_holds_and_a_lost_relay_is_a_panic_while_no_engine_runs(engine, tmp_path):
     lost = engine.call("spawn", body=f"echo once >>{tmp_path}/starts; {FOREVER}", resources=NEAR)
     until_sleeping()
-    late = engine.spawn(FOREVER, deadline=1)
+    late = [engine.spawn(FOREVER, **{limit: 1}) for limit in ("deadline", "time_limit")]
 
     def meanwhile():
         relay_of(lost).kill()
@@ -294,14 +388,17 @@ def test_a_deadline_holds_and_a_lost_relay_is_a_panic_while_no_engine_runs(engin
 
     crash(engine, meanwhile)
 
-    assert ending(engine.failure("await", id=late)["outcome"]) == ("timed_out", 124)
+    for worker in late:
+        assert ending(engine.failure("await", id=worker)["outcome"]) == ("timed_out", 124)
     assert ending(engine.failure("await", id=lost["id"])["outcome"]) == "panic"
     assert (tmp_path / "starts").read_text() == "once\n"
 
 
-def test_after_the_engines_machine_reboots_remote_workers_are_a_panic_and_are_killed(engine):
+def test_after_a_reboot_what_ran_is_a_panic_and_is_killed_and_what_was_queued_runs(engine):
     worker = engine.spawn(FOREVER, resources=SEAT)
     until_sleeping()
+    queued = [engine.spawn("echo at last", resources=SEAT, retries=n) for n in (0, 1)]
+    until(lambda: {state(engine, worker) for worker in queued} == {"queued"})
 
     def reboot():
         with journal(engine.home) as database:
@@ -311,7 +408,7 @@ def test_after_the_engines_machine_reboots_remote_workers_are_a_panic_and_are_ki
 
     assert ending(engine.failure("await", id=worker)["outcome"]) == "panic"
     until_sleeping(0)
-    assert engine.stdout("echo room again", resources=SEAT) == "room again\n"
+    assert {r["stdout"]["data"] for r in engine.call("await_all", ids=queued)} == {"at last\n"}
 
 
 def test_a_silent_node_holds_up_neither_a_poll_nor_other_workers(engine):
@@ -359,13 +456,15 @@ def test_a_lost_node_is_a_panic_and_nothing_runs_again(engine, cluster, tmp_path
     assert engine.stdout(f"cat {tmp_path}/starts", resources=SEAT) == "once\n"
 
 
-def test_a_stopped_engine_leaves_nothing_on_the_cluster(engine, cluster):
-    for resources in (SEAT, SEAT, NEAR):
+def test_a_stopped_engine_leaves_nothing_on_the_cluster_and_keeps_its_queue(engine, cluster):
+    for resources in (SEAT, NEAR):
         engine.spawn(FOREVER, resources=resources)
     until_sleeping(2)
+    queued = engine.spawn("echo at last", resources=SEAT)
 
     engine.stop()
 
     assert (sleepers(), list(Path(cluster.folder).glob("brood-node-*"))) == ([], [])
     assert cluster.holdings() == []
     until(lambda: not named("brood-keeper") + named("brood-zygote") + mentioning("ray::Relay"))
+    assert engine.start().call("await", id=queued)["stdout"]["data"] == "at last\n"

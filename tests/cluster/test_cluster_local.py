@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import psutil
+import pytest
 
 from brood_engine.cluster import relay, undertaker
 from brood_engine.cluster.node import cleanup
@@ -103,3 +104,16 @@ def test_the_names_that_a_relay_of_the_first_release_depends_on_are_kept():
 
     assert {*methods.split(), "_release"} <= {*dir(relay.Relay)}
     assert undertaker.main is cleanup.main
+
+
+@pytest.mark.slow
+def test_queued_remote_work_does_not_run_here_under_an_engine_with_no_cluster(start_engine):
+    engine = start_engine("--ray", "local")
+    engine.call("pool.set", pool="paused", jobs=0)
+    worker = engine.spawn("true", resources=ONE, pool="paused")
+    engine.stop()
+
+    engine = start_engine()
+    engine.call("pool.set", pool="paused", jobs=1)
+
+    assert "serve --ray" in engine.failure("await", id=worker)["outcome"]["error"]["message"]

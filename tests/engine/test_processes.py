@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from rig import FOREVER, descendants, ending, named, on_sigterm, sleepers, until, until_sleeping
+from sandboxes import ON_GVISOR
 
 WHERE = 'echo "$(pwd -P) ${MARK-unset} $(umask)"'
 DAEMON = f"nohup {FOREVER} >/dev/null 2>&1 &"
@@ -225,10 +226,12 @@ def test_a_worker_inherits_no_accident_of_how_the_engine_was_started(start_engin
             until(lambda p=proc: sorted(os.listdir(p / "fd")) == ["0", "1", "2"], "0 to 2 only")
             status = dict(line.split(":", 1) for line in (proc / "status").read_text().splitlines())
             c_library_signals = 0b11 << 31  # 32 and 33, which glibc's posix_spawn ignores
-            assert int(status["SigIgn"], 16) & ~c_library_signals == int(status["SigBlk"], 16) == 0
+            for mask in ("SigIgn", "SigBlk") if not ON_GVISOR else ():  # which shows neither
+                assert int(status[mask], 16) & ~c_library_signals == 0
             assert (os.getsid(process.pid), process.terminal()) == (process.pid, None)
             assert process.rlimit(resource.RLIMIT_NOFILE) == (777, hard)
             process.kill()
+        assert engine.stdout("trap") == ""
         assert engine.refusal("detach", body=["no-such-program"], title="lost").kind == "conflict"
         engine.restart()
 

@@ -199,13 +199,13 @@ def test_a_spool_keeps_its_head_and_tail_within_any_series_of_limits(tmp_path, s
 
 
 def test_a_failed_commands_logger_is_heard_to_the_end(keeper):
-    logger = 'while read l; do echo "$(date +%T) $l"; done'
-    keeper.start(f"exec > >({logger}); seq 300; echo FATAL; exit 1")
+    logger = 'while read l; do sleep 0.03; echo "at $l"; done'
+    keeper.start(f"exec > >({logger}); seq 20; echo FATAL; exit 1")
 
     report = keeper.report()
 
     output = keeper.stdout(report)[0]
-    assert output.count(b"\n") == 301 and output.endswith(b" FATAL\n")
+    assert output.count(b"\n") == 21 and output.endswith(b" FATAL\n")
     assert report["status"] == 1 and "cut_off" not in report
 
 
@@ -244,7 +244,7 @@ def test_left_forgets_a_process_that_is_not_the_keepers_own_child(keeper):
 def test_a_large_report_arrives_whole_though_the_keeper_is_stopped_and_continued(keeper):
     reply = "import os; os.lseek(3, 0, 2); os.write(3, bytes(8 << 20))"
     keeper.start([sys.executable, "-c", reply], payload=b"")
-    until(lambda: len(keeper.socket.recv(50_000, socket.MSG_PEEK)) == 50_000)
+    keeper.socket.recv(1, socket.MSG_PEEK)  # it has begun, and is too large for the socket
 
     for number in (signal.SIGSTOP, signal.SIGCONT) * 3:
         os.kill(keeper.pid, number)
