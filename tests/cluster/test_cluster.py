@@ -18,7 +18,6 @@ import test_linger
 import test_pools
 import test_processes
 import test_retries
-import test_shells
 import test_stats
 import test_wait_for
 from cluster_rig import Cluster, RemoteEngine, mentioning, outside_ray
@@ -39,33 +38,29 @@ ABOUT_THE_ENGINE = {
 }
 
 
-def tests_in(*modules):
+def borrowed_from(*modules):
     """Those that can use the shared engine."""
     return {
         name: staticmethod(test)
         for module in modules
         for name, test in vars(module).items()
         if name.startswith("test_") and name not in ABOUT_THE_ENGINE
-        if not {"start_engine", "s"} & (used := {*inspect.signature(test).parameters})
-        if {"engine", "sh"} & used
+        if {"engine", "start_engine", "s"} & {*inspect.signature(test).parameters} == {"engine"}
     }
 
 
-sh = test_shells.sh
-
-
 class TestAsOnOneMachine:
-    locals().update(tests_in(test_claims, test_processes))
+    locals().update(borrowed_from(test_claims, test_processes))
 
 
 @pytest.mark.slow
 class TestOptionsAsOnOneMachine:
-    locals().update(tests_in(test_pools, test_wait_for, test_linger, test_shells, test_stats))
+    locals().update(borrowed_from(test_pools, test_wait_for, test_linger, test_stats))
 
 
 @pytest.mark.slow
 class TestRetriesAsOnOneMachine:
-    locals().update(tests_in(test_retries))
+    locals().update(borrowed_from(test_retries))
 
     @pytest.fixture(autouse=True)
     def in_a_folder_of_its_own(self, engine, tmp_path):
@@ -142,6 +137,7 @@ def test_a_request_that_no_node_can_meet_is_refused_with_what_the_nodes_have(eng
     assert "far=1 near=1" in refusal.message and "cpus=1 gpus=2 far=1" in refusal.message
     for resources in ({"cpus": 1e-9}, {"gpus": 1.5}):
         assert engine.refusal("spawn", body="true", resources=resources).kind == "invalid_params"
+    assert "`shell` cannot go with" in engine.refusal("run", body="true", shell="main").message
     assert engine.listed(all=True) == []
 
 

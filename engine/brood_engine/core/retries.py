@@ -23,6 +23,7 @@ def next_attempt(registry: Registry, worker: Worker) -> Worker:
 
 
 def attempt_settled(registry: Registry, worker: Worker, attempt: Worker, outcome: Outcome) -> None:
+    worker.waited += attempt.waited  # for a node of the cluster
     is_retried = isinstance(outcome, Exited) or (
         isinstance(outcome, Err) and outcome.error.reason in _RETRIED
     )
