@@ -24,7 +24,7 @@ from ui_rig import chromium, web_view  # noqa: E402
 PICTURE = ROOT / "docs" / "ui.png"
 SUITES = ["common/test_patterns", "cli/test_cli_codec", "engine/test_clean", "engine/test_claims"]
 SUITES += ["engine/test_owners", "engine/test_sessions"]
-PYTEST = "pytest -v --color=yes --no-header -p no:cacheprovider"
+PYTEST = "pytest -q -p no:cacheprovider"
 
 
 def start_work(engine):
@@ -51,16 +51,9 @@ def start_work(engine):
     time.sleep(3)
     spawn("docs", "docs server", serve(port), service={"port": port})
     spawn("review", "preview", f"{serve(free_port())} >/dev/null 2>&1 &")
-    spawn("review", "check docstrings", "ruff check --no-cache --select D1 common")
+    failed = spawn("review", "check docstrings", "ruff check --no-cache --select D1 common")
     spawn("review", "python", "python3 -q", pty={})
-
-    def running_suite():
-        rows = engine.call("workers", session="fix-retries")
-        return next((row["id"] for row in rows if row["title"] == "claims"), None)
-
-    while not (worker := running_suite()):
-        time.sleep(0.1)
-    return worker
+    return failed
 
 
 @contextlib.contextmanager
@@ -78,16 +71,18 @@ def own_engine():
 def main():
     with own_engine() as engine, web_view(engine.env, "--no-open") as view, sync_playwright() as p:
         browser = p.chromium.launch(**chromium())
-        size = {"width": 1400, "height": 720}
+        size = {"width": 1400, "height": 700}
         page = browser.new_page(viewport=size, device_scale_factor=1.5, locale="en-GB")
         page.goto(view.url)
         page.goto(f"{view.url}#worker={start_work(engine)}")
-        page.locator("#log").get_by_text("PASSED").nth(12).wait_for(timeout=120_000)
+        last_suite = page.locator(".line", has=page.get_by_text("owners", exact=True))
+        last_suite.locator(".cpu", has_text="%").wait_for(timeout=120_000)
+        page.wait_for_timeout(1500)
         shot, text = page.screenshot(), page.inner_text("body")
     if shown := [p for p in (ROOT, Path.home(), sys.prefix, engine.home) if f"{p}/" in text]:
         sys.exit(f"the page shows the path {shown[0]}, so no picture was saved")
     picture = Image.open(io.BytesIO(shot)).convert("RGB")
-    picture.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+    picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
         PICTURE, optimize=True
     )
 

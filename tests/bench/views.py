@@ -114,15 +114,18 @@ async def _page(engine, loud, work, seconds):
             return heap["usedSize"] + heap["embedderHeapUsedSize"], resident(view.pid)
 
         usable = (await medians({"load": load}, 5))["load"]
-        before = await use()
-        await page.locator("#search").fill(_LAST)
-        search = await timed(page.locator(".match").click, timeout=120_000)()
-        after = await use()
+        memory = []
+        for _ in range(2):
+            await page.locator("#search").fill("")
+            await page.locator("#search").fill(_LAST)
+            search = await timed(page.locator(".match").click, timeout=120_000)()
+            memory.append(await use())
+    before, after = memory
     grep = f"{engine.program} logs {loud} | grep -ci '{_LAST}'"
     floor = await timed(
         asyncio.to_thread, subprocess.check_output, grep, shell=True, env=engine.env
     )()
-    earlier = "the same, before a search and more scrolling"
+    earlier = "the same, one search and as much scrolling earlier"
     return [
         Target(f"{work}: usable", "s", usable, "a second", 1, 1),
         Target(f"{work}: the page's heap", "MiB", after[0], earlier, before[0], 1.25),

@@ -202,6 +202,18 @@ def test_history_has_filters_and_pages_that_a_link_brings_back(engine, page):
     expect(page.get_by_text("No worker matches")).to_be_visible()
 
 
+def test_a_link_scrolls_to_its_worker_and_a_long_queue_is_folded(engine, page, view):
+    engine.call("pool.set", pool="paused", jobs=0)
+    queued = [engine.spawn("true", pool="paused") for _ in range(100)]
+    expect(page.get_by_text("94 more are waiting")).to_be_visible()
+
+    page.goto("about:blank")
+    page.goto(f"{view.url}#text=true&worker={queued[80]}")
+
+    expect(line(page, queued[80])).to_be_in_viewport()
+    expect(page.locator("#about")).to_contain_text("It waits for a place in its pool.")
+
+
 def test_the_page_rides_out_a_crash_and_says_when_it_is_not_connected(engine, page, view, gate):
     worker = engine.spawn(f"echo before; {gate.wait}; echo after")
     page.goto(f"{view.url}#worker={worker}")

@@ -25,7 +25,10 @@ new ResizeObserver(draw).observe(list);
 
 /** @returns {number} how many lines there are */
 export function render() {
+  const top = Math.floor(list.scrollTop / HEIGHT);
+  const topKey = lines[top]?.key;
   ({ lines, axis } = arrange());
+  document.body.classList.toggle("no-lines", !lines.length);
   const { labels, style } = marks(axis);
   const isHistory = route.isHistory();
   patch(
@@ -39,7 +42,11 @@ export function render() {
     h(".track", {}, ...(isHistory ? ["Ended"] : labels)),
   );
   holder.style.cssText = `height:${lines.length * HEIGHT}px;${isHistory ? "" : style}`;
-  const at = mustReveal ? lines.findIndex((line) => line.key === cursor) : -1;
+  // Lines that come and go above those in view must not move them.
+  const newTop = top ? lines.findIndex((line) => line.key === topKey) : -1;
+  if (newTop >= 0 && newTop !== top && !route.get("sort"))
+    list.scrollTop += (newTop - top) * HEIGHT;
+  const at = mustReveal && list.clientHeight ? lines.findIndex((line) => line.key === cursor) : -1;
   if (at >= 0) {
     const [highest, lowest] = [(at - 1) * HEIGHT, (at + 2) * HEIGHT - list.clientHeight];
     list.scrollTop = Math.min(Math.max(list.scrollTop, lowest), highest);

@@ -23,7 +23,7 @@ import { isLive, isUnseen, ownerOf } from "./words.js";
 /** @typedef {{ start: number, end: number, isZoomed: boolean }} Axis */
 
 const FEW = 6;
-const SPANS = [15, 30, 60, 120, 300, 600, LONGEST_FIT];
+const SPANS = [15, 20, 30, 45, 60, 90, 120, 180, 240, 300, 420, 600, LONGEST_FIT];
 
 /** What the user has opened or closed, by key. @type {Map<string, boolean>} */
 export const chosen = new Map();
