@@ -77,15 +77,17 @@ async def test_files_are_those_of_the_engines_machine(far, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["only here"]
 
 
-def test_work_on_another_machine_ends_when_the_harness_exits(far):
+def test_a_harness_exits_quietly_and_ends_its_work_on_another_machine(far):
     code = f"""
 import asyncio
 from brood.integrations.pydantic_ai import BroodWorkspace
-asyncio.run(BroodWorkspace("/", **{far}).run("{FOREVER} &", shell=True))
+loop = asyncio.new_event_loop()  # which stays open, as after `agent.run_sync`
+loop.run_until_complete(BroodWorkspace("/", **{far}).run("{FOREVER} &", shell=True))
 input()
 """
-    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as harness:
+    pipes = dict.fromkeys(("stdin", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as harness:
         until_sleeping()
-        harness.communicate(b"\n")
+        _, complaints = harness.communicate(b"\n")
 
-    assert harness.returncode == 0 and not sleepers()
+    assert (harness.returncode, complaints, sleepers()) == (0, b"", [])

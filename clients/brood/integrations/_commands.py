@@ -25,6 +25,9 @@ from brood_protocol.data import Result
 LINGER = 2.0
 """The most seconds for which a background process that goes on writing delays a result."""
 
+NO_POOL = {"pool": None}
+"""For an adapter's own brief commands, which should not wait behind a build."""
+
 _TITLE_LENGTH = 80
 _ALWAYS_INHERITED = (b"PATH", b"HOME", b"LANG", b"LC_ALL", b"LC_CTYPE")
 _NEVER_INHERITED = (b"ANTHROPIC_", b"OPENAI_")  # `env` would print the keys into the transcript
@@ -76,9 +79,9 @@ class Settings:
     def session(self) -> str:
         return self.named or _sessions.own_session()
 
-    def place(self, env: Mapping[str, str] | None = None) -> dict[str, Any]:
+    def place(self, cwd: str | None = None, env: Mapping[str, str] | None = None) -> dict[str, Any]:
         """The `cwd` and `env` of a command."""
-        given = {"cwd": self.cwd, "env": {**self.env, **(env or {})} or None}
+        given = {"cwd": cwd or self.cwd, "env": {**self.env, **(env or {})} or None}
         return options.encode("run", given, options.ProcessOptions)
 
     @functools.cached_property

@@ -8,7 +8,7 @@ from brood._api.restore import as_is
 from brood._api.result import Result
 from brood._core.cleanup import cancel_all, clean_up
 from brood.errors import Conflict
-from brood.integrations._commands import Commands
+from brood.integrations._commands import NO_POOL, Commands
 from brood_protocol.endings import describe
 
 _PIECE = 512 << 10
@@ -56,7 +56,7 @@ async def _worker(
     if not path.startswith("/") or "\0" in path:
         raise ValueError(f"{path!r} is not an absolute path")
     argv = ["/bin/sh", "-c", script, verb, path]
-    params = commands.describe(argv, _TIME_LIMIT, title=f"{verb} {path}")
+    params = commands.describe(argv, _TIME_LIMIT, title=f"{verb} {path}") | NO_POOL
     row = await commands.call("spawn", **params, cwd="/", stdin=verb == "write")
     channel = commands.channel()
     try:

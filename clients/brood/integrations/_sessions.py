@@ -3,23 +3,29 @@
 A server may make an adapter for each request, so an adapter owns neither.
 """
 
+import asyncio
 import atexit
-import contextlib
 import functools
 import os
+import weakref
 
 from brood._api.channel import Channel, Codec
 from brood._api.session import TransportClass
 from brood._core.cleanup import clean_up, close_session
 from brood._core.transport import Transport, run_sync
+from brood._transport.asynchronous import AsyncTransport
 from brood._transport.blocking import BlockingTransport
 from brood.endpoint import Endpoint
 
 _CAP = 1024  # a framework's own shell has no cap, and one process may run many agents
 
 _transports: dict[tuple[TransportClass, str, str], Transport] = {}
-_untethered: dict[tuple[int, str], Endpoint] = {}
-"""By pid and address, the engines that cannot see this process end."""
+_untethered: dict[str, Endpoint] = {}
+"""By address, the engines that cannot see this process end."""
+_loops = weakref.WeakSet[asyncio.AbstractEventLoop]()
+"""Those that may hold a connection. A framework's `run_sync` keeps its loop until the exit."""
+os.register_at_fork(after_in_child=_loops.clear)
+os.register_at_fork(after_in_child=_untethered.clear)
 
 
 def own_session() -> str:
@@ -37,6 +43,8 @@ def channel_to(connect: TransportClass, endpoint: Endpoint, session: str) -> Cha
     if (transport := _transports.get(name)) is None:
         fresh = Endpoint(endpoint.home, endpoint.url, endpoint.token)
         transport = _transports.setdefault(name, connect(fresh, Codec()))
+    if isinstance(transport, AsyncTransport):
+        _loops.add(asyncio.get_running_loop())
     return Channel(transport, session, None)
 
 
@@ -53,13 +61,14 @@ async def open_session(channel: Channel) -> None:
         return
     row = await channel.call("session.open", {"tether": True, "policy": {"cap": _CAP}})
     if row.tether is None:
-        _untethered[os.getpid(), channel.transport.endpoint.address] = channel.transport.endpoint
+        _untethered[channel.transport.endpoint.address] = channel.transport.endpoint
 
 
 @atexit.register
-def _close_untethered() -> None:
-    for (pid, _), endpoint in _untethered.items():
-        if pid == os.getpid():
-            client = Channel(BlockingTransport(endpoint, Codec()), own_session(), None).client
-            with contextlib.suppress(KeyboardInterrupt):
-                run_sync(clean_up(client, close_session(client, client.session)))
+def _close_at_exit() -> None:
+    for endpoint in _untethered.values():
+        client = Channel(BlockingTransport(endpoint, Codec()), own_session(), None).client
+        run_sync(clean_up(client, close_session(client, client.session)))
+    for loop in [loop for loop in _loops if not (loop.is_closed() or loop.is_running())]:
+        for transport in _transports.values():  # or asyncio would complain of a pending task
+            loop.run_until_complete(transport.close())

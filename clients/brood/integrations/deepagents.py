@@ -11,6 +11,7 @@ from brood._core.transport import run_sync
 from brood.errors import BroodError
 from brood.integrations import _files
 from brood.integrations._commands import (
+    NO_POOL,
     Adapter,
     Commands,
     Options,
@@ -49,6 +50,8 @@ _FILE_ERRORS: dict[type[Exception], str] = {
     ValueError: INVALID_PATH,
 }
 
+_call_of_task = functools.lru_cache(maxsize=4096)(ToolCall)
+
 
 def _file_tool(
     method: Callable[Concatenate[BaseSandbox, P], R],
@@ -81,7 +84,6 @@ class BroodBackend(Adapter, BaseSandbox):
         super().__init__("BroodBackend", cwd, options)
         self._timeout, self._max_output = check_timeout(timeout), check_max_output(max_output)
         self._for_file_tool = False
-        self._tool_call = functools.lru_cache(maxsize=1024)(ToolCall)
 
     ls, als = _file_tool(BaseSandbox.ls), _file_tool(BaseSandbox.als)
     read, aread = _file_tool(BaseSandbox.read), _file_tool(BaseSandbox.aread)
@@ -118,10 +120,10 @@ class BroodBackend(Adapter, BaseSandbox):
             return ExecuteResponse("Error: Command must be a non-empty string.", 1)
         seconds = self._timeout if timeout is None else check_timeout(timeout or None)
         limit = _MAX_FILE_TOOL_OUTPUT if self._for_file_tool else self._max_output
-        call = None if self._for_file_tool else self._current_call()
+        call = None if self._for_file_tool else _current_call()
         try:
             params = commands.describe(["/bin/sh", "-c", command], seconds, call, title=command)
-            params |= self._settings.place()
+            params |= self._settings.place() | (NO_POOL if self._for_file_tool else {})
             result = await commands.result(**params, merge=True, limit=limit)
         except (BroodError, ConnectionError) as error:
             return ExecuteResponse(f"Error executing command ({type(error).__name__}): {error}", 1)
@@ -138,13 +140,14 @@ class BroodBackend(Adapter, BaseSandbox):
             )
         return ExecuteResponse(output, status_of(result.outcome), truncated)
 
-    def _current_call(self) -> ToolCall | None:
-        """LangGraph runs each tool call as a task, whose id is the same in a resumed run."""
-        try:
-            task = get_config().get("metadata", {}).get("langgraph_checkpoint_ns")
-        except RuntimeError:  # called from outside a graph
-            return None
-        return self._tool_call(task) if task else None
+
+def _current_call() -> ToolCall | None:
+    """LangGraph runs each tool call as a task, whose id is the same in a resumed run."""
+    try:
+        task = get_config().get("metadata", {}).get("langgraph_checkpoint_ns")
+    except RuntimeError:  # called from outside a graph
+        return None
+    return _call_of_task(task) if task else None
 
 
 async def _upload(commands: Commands, path: str, content: bytes) -> FileUploadResponse:

@@ -10,7 +10,14 @@ from typing import Any, TypeVar, Unpack
 from brood._core.client import new_key
 from brood._core.output import OutputReader
 from brood.errors import Timeout, translated
-from brood.integrations._commands import Adapter, Options, ToolCall, check_max_output, check_timeout
+from brood.integrations._commands import (
+    NO_POOL,
+    Adapter,
+    Options,
+    ToolCall,
+    check_max_output,
+    check_timeout,
+)
 from brood.integrations._extras import needs_extra
 from brood.integrations._text import timed_out, unusual_ending, with_line
 from brood.status import status_of
@@ -112,19 +119,15 @@ class BroodWorkspace(Adapter, AbstractCapability[Any]):
         return self._ref if self._attached else None
 
     async def working_dir(self) -> str:
-        if self._working_dir is None or not self._is_known_to_exist():
+        here = not self._settings.endpoint.url  # then a look of our own saves a command
+        if not (self._working_dir and here and os.path.isdir(self._working_dir)):
             params = self._async.describe(["/bin/sh", "-c", "pwd -P"], None, title="pwd -P")
-            # It needs no place in a pool, where it could wait for a long time.
-            params |= {"cwd": self._settings.place()["cwd"], "pool": None}
+            params |= self._settings.place(self._working_dir) | NO_POOL
             result = await _to_the_end(self._async.result(**params))
             if status_of(result.outcome):
                 raise WorkspaceUnavailableError(unusual_ending(result) or result.stderr.data)
             self._working_dir, self._attached = result.stdout.data.removesuffix("\n"), True
         return self._working_dir
-
-    def _is_known_to_exist(self) -> bool:
-        """Saves a command, where the engine is on this machine."""
-        return not self._settings.endpoint.url and os.path.isdir(self._settings.cwd)
 
     async def run(
         self,
@@ -140,7 +143,8 @@ class BroodWorkspace(Adapter, AbstractCapability[Any]):
         title = command if isinstance(command, str) else None
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         params = self._async.describe(argv, timeout, _tool_call.get(), title)
-        params = {"key": new_key(), **params, **self._settings.place(env)}
+        place = self._settings.place(self._working_dir or await self.working_dir(), env)
+        params = {"key": new_key(), **params, **place}
         result = await _to_the_end(self._run_within_limit(params))
         if self._is_too_long(result):
             raise WorkspaceOutputLimitError(
@@ -156,7 +160,7 @@ class BroodWorkspace(Adapter, AbstractCapability[Any]):
             raise WorkspaceTimeoutError(message, stdout=stdout, stderr=stderr)
         if isinstance(result.outcome, Stopped | Panic):  # it has no exit code
             raise WorkspaceError(unusual_ending(result))
-        await self.working_dir()  # raises if the directory was missing, or has gone meanwhile
+        await self.working_dir()  # raises if the directory has gone
         stderr = with_line(stderr, unusual_ending(result))
         return CommandResult(exit_code=status_of(result.outcome), stdout=stdout, stderr=stderr)
 
