@@ -82,7 +82,7 @@ def main():
     if shown := [p for p in (ROOT, Path.home(), sys.prefix, engine.home) if f"{p}/" in text]:
         sys.exit(f"the page shows the path {shown[0]}, so no picture was saved")
     picture = Image.open(io.BytesIO(shot)).convert("RGB")
-    picture.quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
+    picture.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE).save(
         PICTURE, optimize=True
     )
 
