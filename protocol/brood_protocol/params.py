@@ -55,7 +55,7 @@ Limit: TypeAlias = Annotated[
 ]
 Encoding: TypeAlias = Annotated[
     Literal["text", "base64", "clean"],
-    Meta(description="`text` (default) replaces bad UTF-8; `clean` is what a terminal would show."),
+    Meta(description="`text` (default) replaces bad UTF-8; `clean` drops colours and redraws."),
 ]
 Tether: TypeAlias = Annotated[
     int, Meta(ge=1, lt=2**31, description="A pid on the engine's machine; this ends with it.")

@@ -137,6 +137,14 @@ CASES = {
         _on_handle("resize"),
         params={"rows": 50, "cols": 132},
     ),
+    "screen": Case(Given.terminal, "screen {id}", _on_handle("screen")),
+    "shell.reset": Case(
+        Given.nothing,
+        "shell reset {shell}",
+        lambda session, shell: session.reset_shell(shell),
+        params={"shell": "unused"},
+    ),
+    "shells": Case(Given.nothing, "shell list", lambda session: session.shells()),
     "signal": Case(
         Given.live, "signal {id} {signal}", _on_handle("signal"), params={"signal": "SIGCONT"}
     ),

@@ -19,6 +19,7 @@ import test_pools
 import test_processes
 import test_retries
 import test_stats
+import test_terminal
 import test_wait_for
 from cluster_rig import Cluster, RemoteEngine, mentioning, outside_ray
 from faults import journal, output_on_disk
@@ -55,7 +56,9 @@ class TestAsOnOneMachine:
 
 @pytest.mark.slow
 class TestOptionsAsOnOneMachine:
-    locals().update(borrowed_from(test_pools, test_wait_for, test_linger, test_stats))
+    locals().update(
+        borrowed_from(test_pools, test_wait_for, test_linger, test_stats, test_terminal)
+    )
 
 
 @pytest.mark.slow

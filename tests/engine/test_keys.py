@@ -56,6 +56,7 @@ CALLS = [
     ("signal", lambda e: {"id": e.spawn(FOREVER), "signal": "SIGCONT"}),
     ("par.add", lambda e: {"id": e.spawn(OPEN_PAR), "bodies": [FOREVER]}),
     ("pool.set", lambda e: {"pool": "builds", "jobs": 3}),
+    ("shell.reset", lambda e: {"shell": "main", "cwd": "/"}),
     ("gather.open", lambda e: {"title": "opened"}),
     ("gather.close", lambda e: {"id": gather_of(e, "echo $$", "echo $$")}),
     ("gather.close", lambda e: {"id": gather_of(e, "echo $$", "exit 3", FOREVER)}),

@@ -38,19 +38,27 @@ def test_a_holder_that_never_rests_is_waited_for_only_so_long(engine):
     assert result["left"]
 
 
+def test_later_output_is_read_until_the_streams_end(engine, gate):
+    worker = engine.call("run", body=f"echo early; ({gate.wait}; echo late) &", linger=0)["id"]
+    later = engine.begin("read", id=worker, offset=6, timeout=600)
+    engine.until_waiting()
+
+    gate.open()
+
+    assert later.result()["data"] == "late\n"
+    assert read(engine, worker, offset=11, timeout=600)["eof"]
+
+
 @pytest.mark.parametrize("options", [{}, {"retries": 1}], ids=["plain", "retried"])
-@pytest.mark.parametrize("meanwhile", ["nothing", "a crash"])
-def test_what_is_written_later_can_be_read_and_waited_for(engine, new_gate, options, meanwhile):
+def test_later_output_can_be_waited_for_and_survives_a_crash(engine, new_gate, options):
     first, second = new_gate(), new_gate()
     body = f"echo early; ({first.wait}; seq 5000; echo late >&2; {second.wait}; echo last) &"
     worker = engine.call("run", body=body, linger=0, **options)["id"]
     assert not read(engine, worker)["eof"]
 
-    if meanwhile == "a crash":
-        engine.kill()
+    engine.kill()
     first.open()
-    if meanwhile == "a crash":
-        engine.start()
+    engine.start()
     assert engine.call("wait_for", id=worker, pattern="late")["match"] == "late"
     second.open()
 

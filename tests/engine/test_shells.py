@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from brood_engine.keepers import launch
+from brood_protocol.errors import Conflict
 from rig import FOREVER, until
 from shell_rig import Shell
 
@@ -115,8 +117,8 @@ def test_a_command_ends_and_prints_as_it_would_with_no_shell(engine):
 
 ENDINGS = [
     "x=$N; exit 3",
-    "echo # it's\nexport x=$N # it's",
-    "cat <<E\nit's\nE\nexport x=$N\ncat <<E\nit's\nE",
+    "echo # it's\nlet x=$N # it's",
+    "cat <<E\nit's\nE\nlet x=$N\ncat <<E\nit's\nE",
     "echo ${z:=$((x = N))}",
     "true | true && A=1 printf -v x $N",
     "set -e; x=$N; false",
@@ -325,6 +327,7 @@ def test_login_reads_the_start_up_files_once_and_the_callers_variables_win(
 
     first, second, path = Shell(engine)("echo $A $B $count $- $PWD; g; echo $PATH").split("\n")
     assert (first, second) == (f"mine theirs x hBc {tmp_path}", "f")
+    assert engine.listed() == []
     assert path.startswith("/mine:/usr/bin:/bin:") and "/new" in path.split(":")
 
 
@@ -345,6 +348,13 @@ def test_start_up_files_that_do_not_finish_are_an_error_and_leave_a_usable_shell
 
     assert error.kind == "conflict" and "start-up files" in error.message
     assert Shell(engine)("echo $HOME") == str(tmp_path)
+
+
+def test_with_no_bash_a_shell_is_refused_in_words(monkeypatch):
+    monkeypatch.setattr(launch, "find_shell", lambda: b"/bin/sh")
+
+    with pytest.raises(Conflict, match="a shell needs bash"):
+        launch.check_bash()
 
 
 def test_what_cannot_have_a_shell_is_refused_in_words(engine):

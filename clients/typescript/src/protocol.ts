@@ -731,7 +731,7 @@ export interface Methods {
       keep?: boolean | undefined;
       /** Bytes a stream; default 1 MiB. */
       limit?: number | undefined;
-      /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
+      /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
     };
     result: Result;
@@ -768,7 +768,7 @@ export interface Methods {
       timeout?: number | undefined;
       /** Bytes a stream; default 1 MiB. */
       limit?: number | undefined;
-      /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
+      /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
       /** Observe the result, but leave it claimable. */
       keep?: boolean | undefined;
@@ -788,7 +788,7 @@ export interface Methods {
       timeout?: number | undefined;
       /** Bytes a stream; default 1 MiB. */
       limit?: number | undefined;
-      /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
+      /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
       /** Observe the result, but leave it claimable. */
       keep?: boolean | undefined;
@@ -808,7 +808,7 @@ export interface Methods {
       timeout?: number | undefined;
       /** Bytes a stream; default 1 MiB. */
       limit?: number | undefined;
-      /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
+      /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
       /** Stops the work after this long. */
       deadline?: number | undefined;
@@ -833,7 +833,7 @@ export interface Methods {
       session?: string | undefined;
       /** Bytes a stream; default 1 MiB. */
       limit?: number | undefined;
-      /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
+      /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
     };
     result: Sample;
@@ -905,7 +905,7 @@ export interface Methods {
       session?: string | undefined;
       /** Bytes a stream; default 1 MiB. */
       limit?: number | undefined;
-      /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
+      /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
       /** Default: `stdout`. */
       stream?: "stderr" | "stdout" | undefined;
@@ -1107,7 +1107,7 @@ export interface Methods {
       timeout?: number | undefined;
       /** Bytes a stream; default 1 MiB. */
       limit?: number | undefined;
-      /** `text` (default) replaces bad UTF-8; `clean` is what a terminal would show. */
+      /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
       /** Its body failed: cancel the children. Gives only a service that stopped it. */
       halt?: boolean | undefined;

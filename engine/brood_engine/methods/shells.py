@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from brood_engine.core import births, process_env, shells, transitions
+from brood_engine.core import births, claims, process_env, shells, transitions
 from brood_engine.core.model import ShellCall
 from brood_engine.core.registry import OpenSession
 from brood_engine.core.worker import Worker
@@ -75,6 +75,9 @@ def _reset(call: Call, opened: OpenSession, params: p.ShellReset) -> Worker | No
 async def _until_logged_in(call: Call, login: Worker) -> None:
     while not (login.outcome or login.stop):
         await call.until(call.engine.activity, login.id)
+    if not login.claim:
+        with call.engine as registry:
+            claims.claim(registry, login)
     if login.stop and login.stop.reason == transitions.timing_out(login):
         why = f"took more than {_LOGIN_TIME:g} s"
     elif login.outcome != transitions.OK:

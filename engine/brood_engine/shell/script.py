@@ -23,8 +23,8 @@ _PLAIN_COMMAND = re.compile(
 )
 # Bash's keywords and builtins, but for those that change nothing, such as `echo`.
 _MAY_CHANGE_STATE = set(
-    b". alias bind builtin case cd command compgen coproc declare do done elif else enable esac eval "
-    b"exec export fc fi for function getopts hash if let local mapfile popd printf pushd read "
+    b". alias bind builtin case cd command compgen coproc declare do done elif else enable esac "
+    b"eval exec export fc fi for function getopts hash if let local mapfile popd printf pushd read "
     b"readarray readonly select set shopt source then time trap typeset umask unalias unset until "
     b"wait while".split()
 )
