@@ -434,3 +434,16 @@ def test_only_the_engines_own_brood_variables_are_kept_from_workers(start_engine
     assert (
         engine.call("run", body="echo $BROOD_MARK-$BROOD_MAX_DEPTH")["stdout"]["data"] == "kept-\n"
     )
+
+
+def test_the_idle_keeper_of_a_cancelled_worker_is_not_taken_for_hung(engine):
+    engine.call("session.open", session="default", policy={"grace": 0})
+    worker = engine.spawn(FOREVER)
+    until_sleeping()
+    keeper = sleepers()[0].parent()
+
+    engine.call("cancel", id=worker)
+    engine.call("pool.set", pool="paused", jobs=0)
+    engine.settled("true", pool="paused", deadline=2.5)  # it outlasts the check, with no keeper
+
+    assert keeper.is_running() and keeper.status() != psutil.STATUS_ZOMBIE

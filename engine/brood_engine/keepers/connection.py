@@ -116,7 +116,7 @@ class KeeperConnection(Link):
         return False
 
     def disconnect(self) -> None:
-        self._cancel_stop_timer()
+        self.cancel_stop_timer()
         if self._socket is not None:
             self._loop.remove_reader(self._socket.fileno())
             self._loop.remove_writer(self._socket.fileno())
@@ -139,10 +139,10 @@ class KeeperConnection(Link):
         return self.interpreter is not None and self.interpreter.is_preloading
 
     def _send_start(self, launch: Launch) -> None:
-        self._cancel_stop_timer()
+        self.cancel_stop_timer()
         self.send(("start", worker_spec(self._home, self.name, launch)))
 
-    def _cancel_stop_timer(self) -> None:
+    def cancel_stop_timer(self) -> None:
         if self._stop_timer:
             self._stop_timer.cancel()
             self._stop_timer = None

@@ -56,6 +56,7 @@ class Pool:
         # A keeper of an earlier engine may run older code.
         is_current = link.interpreter is None or link.interpreter.is_open
         if link.fresh and link.connected and is_current:
+            link.cancel_stop_timer()
             self._spares[link.interpreter].add(link)
         else:
             link.retire()
