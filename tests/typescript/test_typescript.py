@@ -15,11 +15,13 @@ import pytest
 from brood_protocol import __version__
 from rig import BROOD, PATIENCE, ROOT, leaving_no_process
 
-pytestmark = pytest.mark.slow
+# One process runs all that needs the package, so that it is installed once.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("package")]
 
 CLIENT = ROOT / "clients/typescript"
 MODULES = ROOT / "node_modules"
 NODE_22 = os.environ.get("NODE_22", "node")
+OWN_TESTS = sorted(path.stem for path in CLIENT.glob("test/*.test.ts"))
 MANUAL = [*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md", CLIENT / "README.md"]
 EXAMPLES = {
     f"{page.parent.name}-{page.stem}-{number}": code
@@ -70,7 +72,9 @@ def compiled_examples(project):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("name", sorted(path.stem for path in CLIENT.glob("test/*.test.ts")))
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in OWN_TESTS]
+)
 def test_the_clients_own_tests_pass_and_leave_no_process(name):
     with leaving_no_process():
         run(NODE_22 if name == "ai.test" else "node", f"build/{name}.js", cwd=CLIENT, timeout=280)
