@@ -80,6 +80,8 @@ export class WorkerFailed extends Refusal {
   readonly status: number;
   /** The failure and where it arose, unless the worker exited, was stopped or was lost. */
   readonly error: wire.Failure | undefined;
+  /** The last 1 KiB of its stderr or, if that is empty, of its stdout. */
+  readonly tail: string;
 
   constructor(message: string, data: WorkerFailed["data"], encoding?: unknown) {
     super(message, data);
@@ -88,6 +90,8 @@ export class WorkerFailed extends Refusal {
     Object.defineProperties(this, { result: { value: result }, results: { value: results } });
     this.status = result.status;
     this.error = result.outcome.kind === "err" ? result.outcome.error : undefined;
+    const { stdout, stderr } = result.bytes;
+    this.tail = (stderr.length ? stderr : stdout).subarray(-1024).toString();
   }
 }
 
@@ -179,6 +183,14 @@ export function errorFor({ message, data }: RpcError, method = "", encoding?: un
   const advice = data.advice && ADVICE[data.advice];
   const plain = message.startsWith(`${method}: `) ? message.slice(method.length + 2) : message;
   const text = advice ? `${data.cause}; ${advice}` : plain;
+  if (data.kind === "timeout" && method === "run" && data.sample) {
+    // The engine says to call again, but with a new key that would run the command twice.
+    const { id } = data.sample;
+    return new Timeout(
+      `worker ${id} goes on past the timeout; worker(${id}) gives its handle`,
+      data,
+    );
+  }
   if (data.retry) return new ConnectionLost(text);
   if (data.kind === "failed") return new WorkerFailed(text, data as WorkerFailed["data"], encoding);
   return new (CLASSES[data.kind] ?? Refusal)(text, data);

@@ -52,6 +52,7 @@ test("a failure is thrown with its status and its whole output", async () => {
   assert.match(String(error), /^WorkerFailed: worker \d+ \(it\) failed with status 3$/);
   assert.deepEqual([error.kind, error.status, error.error?.reason], ["failed", 3, "status"]);
   assert.equal(error.result.stdout.split("\n").length, 30_001);
+  assert.match(inspect(error), /tail: .*30000/s);
 });
 
 test("wait writes all of stdout and of stderr, and the process then ends by itself", async () => {
@@ -112,11 +113,12 @@ test("a Python body can have modules preloaded", async () => {
 test("a timeout stops nothing, and names the worker", async () => {
   await using s = await session();
   const gate = newGate();
-  const { sample } = await failure(
+  const { sample, message } = await failure(
     brood.Timeout,
     s.capture(`${gate.wait}; echo late`, { timeout: 0 }),
   );
   const handle = s.worker(sample?.id ?? 0);
+  assert.ok(message.includes(`worker(${handle.id})`));
   gate.open();
 
   assert.equal((await handle.capture()).stdout, "late\n");
