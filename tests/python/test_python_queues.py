@@ -150,3 +150,14 @@ def test_an_error_that_leaves_a_gather_names_the_service_that_stopped_it(sync, g
 
     [note] = raised.value.__notes__
     assert "(db) is a service, and ended by itself" in note and note.endswith("disk full")
+
+
+def test_a_slow_reader_skips_no_attempt(engine, sync, gate, tmp_path):
+    command = f"{fails_until(3)} || {{ {gate.wait}; exit 1; }}"
+    worker = sync.spawn(command, retries=2, cwd=tmp_path)
+    pieces = worker.stream()
+    first = next(pieces)
+    gate.open()
+    engine.until_done(worker.id)
+
+    assert [piece.data for piece in (first, *pieces)] == [b"attempt %d\n" % n for n in (1, 2, 3)]

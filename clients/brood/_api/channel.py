@@ -42,7 +42,7 @@ class Codec:
 
 
 class Identified:
-    """A handle or a gather: an id, and the channel on whose journal that id has its meaning."""
+    """A handle or a gather: an id, and the channel to the engine that gave it."""
 
     id: int
     _channel: "Channel"
@@ -107,7 +107,7 @@ class Channel:
 
     @contextlib.contextmanager
     def resumable(self, what: object, key: str | None = None) -> Iterator[str]:
-        """A key for claiming `what`: that of an interrupted try, which may have won the claim."""
+        """A key for claiming `what`: after an interruption the same one, in case that try won."""
         key = key or self._interrupted.pop(what, None) or new_key()
         try:
             yield key

@@ -38,7 +38,7 @@ class Session(Scope):
     def __init__(self, channel: Channel, fresh: bool) -> None:
         super().__init__(channel)
         self.name = channel.session
-        self._closer = os.getpid() if fresh else None  # so that a forked child closes nothing
+        self._closer = os.getpid() if fresh else None  # a forked child must not close it
 
     def __repr__(self) -> str:
         return f"<brood session {self.name}>"

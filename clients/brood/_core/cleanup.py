@@ -25,7 +25,7 @@ async def or_abandon(client: Client, request: Request, work: Awaitable[T]) -> T:
 
 
 async def clean_up(client: Client, cleanup: Awaitable[object]) -> None:
-    """Run `cleanup` while an exception is on its way, which stays the one to be raised."""
+    """Run `cleanup` while an exception propagates. Its own errors do not replace that one."""
 
     async def quietly() -> None:
         try:
@@ -37,7 +37,7 @@ async def clean_up(client: Client, cleanup: Awaitable[object]) -> None:
 
 
 async def _abandon(client: Client, request: Request) -> None:
-    """Only a repeat of a call, under its key, tells what it made. A plain wait needs no undoing."""
+    """Undo a call. To learn what it started, repeat it under its key. A wait needs nothing."""
     method, params = request.method, request.params
     if method == "race":
         await cancel_all(client, [{"id": worker} for worker in params["ids"]])
@@ -61,9 +61,10 @@ async def _abandon(client: Client, request: Request) -> None:
 
 
 async def _has_arrived(client: Client, params: Json) -> bool:
-    """Whether a spawn's key is taken. Repeating one that never arrived would start its command.
+    """Whether the engine has had this spawn. Repeating one that it has not would start the command.
 
-    An empty gather tries to take the key. If it can, the spawn is refused should it still arrive.
+    To find out, this opens a gather under the spawn's key. A conflict means that the spawn arrived.
+    Otherwise the key is now used up, so the spawn will be refused if it arrives later.
     """
     probe = {name: params.get(name) for name in ("session", "owner", "key")}
     try:

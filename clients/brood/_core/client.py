@@ -24,8 +24,6 @@ _GIVE_RESULTS = ("run", "await", "await_all", "race", "gather.close", "poll")
 _SUIT_ANY_JOURNAL = ("engine.info", "sessions", "workers", "gathers", "pools", "history")
 _WAIT_WITHOUT_KEY = ("first_settled", "wait_for")
 
-_numbers = iter(range(1, 1 << 53))
-
 
 def new_key() -> str:
     """A key for one call. The time comes first so that the journal's index grows at its end."""
@@ -38,13 +36,6 @@ def shares_pids(info: Json) -> bool:
         return bool(info["pid_namespace"] == pid_namespace())
     except FileNotFoundError:  # no /proc, so the engine is on another machine
         return False
-
-
-def encode_request(transport: Transport, method: str, params: Json) -> tuple[int, bytes]:
-    """A JSON-RPC request and its id."""
-    number, given = next(_numbers), {k: v for k, v in params.items() if v is not None}
-    request = {"jsonrpc": "2.0", "id": number, "method": method, "params": given}
-    return number, transport.codec.encode(request)
 
 
 class Request:
@@ -72,7 +63,7 @@ class Request:
             brief = None if timed is None or method == "run" else timed + SLACK
             await transport.check_health(self._patience or brief or PATIENCE)
             self._check_first = False
-        number, request = encode_request(transport, method, params)
+        number, request = transport.encode_request(method, params)
         self.sent = True
         try:
             return result_of(await transport.exchange(number, request, due), method)

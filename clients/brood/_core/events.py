@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from brood._core.client import Client, encode_request
+from brood._core.client import Client
 from brood._core.refusal import Json, result_of
 from brood._core.retry import retrying
 
@@ -62,7 +62,7 @@ class EventReader:
             params = {"session": self._session, "after": self._after}
             self._socket = socket = await transport.open_websocket()
             try:
-                await socket.send(encode_request(transport, "subscribe", params)[1])
+                await socket.send(transport.encode_request("subscribe", params)[1])
                 reply: Json = {}
                 while "id" not in reply:
                     reply = transport.codec.decode(await socket.receive(None) or b"{}")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from brood._core.refusal import Json, Refused
+from brood._core.refusal import Json, Refused, result_of
 from brood._core.retry import PATIENCE, retrying
-from brood._core.transport import Transport
+from brood._core.transport import Transport, read_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class OutputReader:
     `offset` is where the next read begins. `missing` counts the bytes that are no longer stored.
 
     Each attempt of a worker with retries has streams of its own, and `attempt` is the id of the one
-    being read. With no `size`, its end is followed by the latest attempt's stream, from offset 0.
+    being read. With no `size`, its end is followed by the next attempt's stream, from offset 0.
     """
 
     def __init__(
@@ -69,9 +69,7 @@ class OutputReader:
         """
         if size > _INLINE:
             try:
-                response = await self._get(self._worker, size, follow=False)
-                await response.read()
-                await response.close()
+                await read_all(await self._get(self._worker, size, follow=False))
             except (Refused, OSError):
                 return  # the protection also ends by itself, in time
 
@@ -108,14 +106,16 @@ class OutputReader:
         return response
 
     async def _next_attempt(self) -> bool:
-        """Move on to a later attempt. False if there will be none."""
-        if self.size is not None or self.attempt in (None, self._worker):
+        """Move on to the next attempt. False if there will be none."""
+        if self.size is not None or self.attempt is None or self.attempt == self._worker:
             return False
-        response = await self._get(self._worker, 0, follow=True)
+        response = await self._get(self._worker, 0, follow=True)  # waits out the pause before one
         await response.close()
-        if (latest := _attempt_of(response)) in (None, self.attempt):
+        if _attempt_of(response) in (None, self.attempt):
             return False
-        self.attempt, self.offset = latest, 0
+        request = self._transport.encode_request("attempts", {"id": self._worker})
+        rows = result_of(await self._transport.exchange(*request, PATIENCE), "attempts")
+        self.attempt, self.offset = min(row["id"] for row in rows if row["id"] > self.attempt), 0
         return True
 
     async def _get(self, worker: int, offset: int, follow: bool) -> Response:
@@ -160,10 +160,5 @@ async def fetch_values(transport: Transport, results: list[Json]) -> None:
     """Put into each outcome the value that the engine left out to keep its reply small."""
     for result in results:
         if size := result.get("outcome", {}).pop("omitted", 0):
-            reader, parts = OutputReader(transport, result["id"], "value", 0, size), []
-            try:
-                while part := await reader.read():
-                    parts.append(part)
-            finally:
-                await reader.close()
-            result["outcome"]["value"] = transport.codec.decode(b"".join(parts))
+            value = await read_all(OutputReader(transport, result["id"], "value", 0, size))
+            result["outcome"]["value"] = transport.codec.decode(value)

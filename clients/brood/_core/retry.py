@@ -109,7 +109,7 @@ class _Outage:
         raise Unreachable(f"{problem}; {way_out or 'start one with: brood serve'}") from error
 
     def _may_start(self, stopped: bool) -> bool:
-        """A crashed engine that somebody started by hand is theirs, or their service manager's."""
+        """A crashed engine that somebody started by hand is left to them, or to systemd."""
         endpoint = self._endpoint
         if not endpoint.autostart or endpoint.in_worker:
             return False

@@ -21,18 +21,19 @@ if TYPE_CHECKING:
         def encode(self, value: Any, /) -> bytes: ...
         def decode(self, data: bytes, /) -> Any: ...
 
-    class Response(Protocol):
+    class Readable(Protocol):
+        async def read(self) -> bytes:
+            """The next part; nothing at the end."""
+
+        async def close(self) -> None: ...
+
+    class Response(Readable, Protocol):
         """An HTTP response whose body is still to be read. Header names are in lower case."""
 
         status: int
 
         @property
         def headers(self) -> Mapping[str, str]: ...
-
-        async def read(self) -> bytes:
-            """The next part of the body; nothing at its end."""
-
-        async def close(self) -> None: ...
 
     class WebSocket(Protocol):
         async def send(self, message: bytes) -> None: ...
@@ -44,6 +45,8 @@ if TYPE_CHECKING:
 
 
 _GATEWAY_ERRORS = (502, 503, 504)  # what a reverse proxy answers while the engine restarts
+
+_numbers = iter(range(1, 1 << 53))
 
 
 class NoAnswer(OSError):
@@ -89,10 +92,16 @@ class Transport(ABC):
     async def close(self) -> None:
         """Close the connections that no call is using, and the others once they are free."""
 
+    def encode_request(self, method: str, params: Json) -> tuple[int, bytes]:
+        """A JSON-RPC request and its id."""
+        number, given = next(_numbers), {k: v for k, v in params.items() if v is not None}
+        request = {"jsonrpc": "2.0", "id": number, "method": method, "params": given}
+        return number, self.codec.encode(request)
+
     async def check_health(self, timeout: float) -> None:
         """Return once the engine has answered, and so has named its journal."""
         response = await self.request("/health", None, timeout)
-        await _body(response)
+        await read_all(response)
         if response.status in _GATEWAY_ERRORS:
             raise ConnectionError(f"HTTP {response.status}")
 
@@ -101,12 +110,12 @@ class Transport(ABC):
         response = await self.request("/rpc", request, timeout)
         if response.status != 200 or "json" not in response.headers.get("content-type", ""):
             raise await self.error_in(response)
-        reply: Json = self.codec.decode(await _body(response))
+        reply: Json = self.codec.decode(await read_all(response))
         return reply
 
     async def error_in(self, response: Response) -> Exception:
         """The exception for a response that does not hold what was asked for."""
-        status, address, body = response.status, self.endpoint.address, await _body(response)
+        status, address, body = response.status, self.endpoint.address, await read_all(response)
         if status == 401:
             fault = "is wrong" if self.endpoint.token else "is not set"
             return Unreachable(
@@ -137,7 +146,8 @@ def not_an_engine(endpoint: Endpoint, answer: str) -> Unreachable:
     )
 
 
-async def _body(response: Response) -> bytes:
+async def read_all(response: Readable) -> bytes:
+    """Read to the end, and close."""
     parts = []
     try:
         while part := await response.read():

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed
 
-from brood._core.client import encode_request
 from brood._core.refusal import Json, Refused
 from brood._core.transport import NoAnswer, Transport, run_sync
 from brood._transport import websocket
@@ -46,7 +45,7 @@ class AsyncTransport(Transport):
 
     async def check_health(self, timeout: float) -> None:
         """On the WebSocket, whose handshake names the journal: httpx is slow to import."""
-        await self.exchange(*encode_request(self, "engine.info", {}), timeout)
+        await self.exchange(*self.encode_request("engine.info", {}), timeout)
 
     async def request(self, path: str, body: bytes | None, timeout: float | None) -> Response:
         from brood._transport.async_http import AsyncResponse

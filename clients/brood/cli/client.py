@@ -103,7 +103,7 @@ class Client:
         return run_sync(or_abandon(self.core, request, working()))
 
     def as_owner_or_outsider(self, by: str | None, act: Callable[..., T]) -> T:
-        """Call `act` with a `session` and a `by`, so that it takes nothing from other sessions."""
+        """Call `act` in our session or, for another's worker, with `by` so as not to claim it."""
         if by or self.session:
             return act(session=self.session, by=by)
         try:

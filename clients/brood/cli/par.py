@@ -45,7 +45,7 @@ class _Par(Foreground):
         args = self._args
         if os.isatty(console.STDIN):
             console.tell("par: reading items from the terminal, one a line; Ctrl-D ends them")
-        # A key stands for one request, which must not depend on when the lines arrive.
+        # A repeat under the same key must be the same request, however the lines arrive.
         first, *self._unsent = self._batches(self._items.read(whole=bool(args.key)))
         if args.key and self._unsent:
             raise Failure("par: with --key the commands must fit in 8 MiB; split the input")
@@ -58,8 +58,8 @@ class _Par(Foreground):
     def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
         if self._is_open:
             background += (lambda: self._feed(worker),)
-        has_room = os.isatty(console.STDERR) and not os.isatty(console.STDIN)
-        if has_room and os.environ.get("TERM") != "dumb":
+        can_draw = os.isatty(console.STDERR) and not os.isatty(console.STDIN)
+        if can_draw and os.environ.get("TERM") != "dumb":
             background += (lambda: self._bar.follow(self.client, worker),)
         try:
             return super().stream(worker, *background)

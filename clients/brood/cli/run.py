@@ -66,6 +66,10 @@ class Foreground:
             streams.remove("stdout")
         readers = {name: OutputReader(self.client.transport, worker, name) for name in streams}
 
+        if self.is_retried and (attempts := self.client.ask("attempts", id=worker)):
+            for reader in readers.values():  # by now, the first may no longer be the latest
+                reader.attempt = attempts[0]["id"]
+
         def claim() -> Json | Refused:
             params = {**self._request.params, "timeout": None} | ({"limit": 0} if readers else {})
             try:

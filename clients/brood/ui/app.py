@@ -16,7 +16,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from brood._api.channel import Codec
-from brood._core.client import encode_request, new_key
+from brood._core.client import new_key
 from brood._core.output import OutputReader
 from brood._core.refusal import Json, Refused, result_of
 from brood._transport.asynchronous import AsyncTransport
@@ -43,7 +43,7 @@ def application(endpoint: Endpoint, by: str) -> Starlette:
 
     async def call(method: str, params: Json) -> Any:
         try:
-            reply = await transport.exchange(*encode_request(transport, method, params), _PATIENCE)
+            reply = await transport.exchange(*transport.encode_request(method, params), _PATIENCE)
             return result_of(reply, method)
         except Refused as refusal:
             if "journal" in refusal.data:  # the state folder was replaced; go on with the new one
