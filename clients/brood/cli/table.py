@@ -56,13 +56,20 @@ def print_record(record: Mapping[str, object]) -> None:
 
 def width_of(text: str) -> int:
     """The columns that printable text takes on a terminal."""
-    if text.isascii():
-        return len(text)
-    from unicodedata import category, east_asian_width
+    return len(text) if text.isascii() else sum(map(_WIDTHS.__getitem__, text))
 
-    return sum(
-        0 if category(c) in ("Mn", "Me") else 1 + (east_asian_width(c) in "WF") for c in text
-    )
+
+class _Widths(dict[str, int]):
+    """Of each character, worked out when it is first met."""
+
+    def __missing__(self, character: str) -> int:
+        from unicodedata import category, east_asian_width
+
+        is_mark, is_wide = category(character) in ("Mn", "Me"), east_asian_width(character) in "WF"
+        return self.setdefault(character, 0 if is_mark else 1 + is_wide)
+
+
+_WIDTHS = _Widths()
 
 
 def clip(text: str, width: int, mark: str = "…") -> str:
