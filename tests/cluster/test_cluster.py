@@ -56,9 +56,8 @@ class TestAsOnOneMachine:
 
 @pytest.mark.slow
 class TestOptionsAsOnOneMachine:
-    locals().update(
-        borrowed_from(test_pools, test_wait_for, test_linger, test_stats, test_terminal)
-    )
+    locals().update(borrowed_from(test_pools, test_wait_for))
+    locals().update(borrowed_from(test_linger, test_stats, test_terminal))
 
 
 @pytest.mark.slow
@@ -221,6 +220,9 @@ def test_a_terminal_a_port_and_a_python_body_work_on_a_node(engine):
 
     call = {"kind": "python", "function": "math:gcd", "args": [12, 18]}
     assert engine.call("run", body=call)["outcome"] == {"kind": "ok", "value": 6}
+    loaded = ["'colorsys' in __import__('sys').modules", {}]
+    call = {"kind": "python", "function": "builtins:eval", "args": loaded, "preload": ["colorsys"]}
+    assert engine.call("run", body=call)["outcome"]["value"] is True
 
 
 def test_a_flood_keeps_its_head_and_its_end_and_counts_the_gap(engine, cluster):

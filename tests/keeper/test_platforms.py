@@ -1,6 +1,7 @@
 """The guarantees on machines that lack something, and where a keeper or its zygote is held up."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -27,8 +28,10 @@ from rig import (
 )
 from sandboxes import usable
 
-pytestmark = pytest.mark.slow
-not_on_gvisor = pytest.mark.skipif(sandboxes.ON_GVISOR, reason="it needs Linux's own /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sandboxes.ON_GVISOR, reason="it takes things away from Linux itself"),
+]
 
 
 def hiding(then="time.sleep(900)"):
@@ -59,8 +62,6 @@ def no_children_file(tmp_path):
 def lacking(request, start_engine):
     if request.param == "no children file":
         return start_engine(env=request.getfixturevalue("no_children_file"))
-    if sandboxes.ON_GVISOR:
-        pytest.skip("gVisor has no pidfds to take away, and no hidepid")
     prepare = sandboxes.with_hidepid if request.param == "hidepid" else sandboxes.without_pidfds
     return start_engine(preexec_fn=usable(prepare))
 
@@ -106,7 +107,6 @@ def test_memory_is_limited(lacking):
     assert ending(result["outcome"]) == ("out_of_memory", 137)
 
 
-@not_on_gvisor
 @pytest.mark.parametrize("prepare", [sandboxes.without_ptrace, sandboxes.with_hidepid])
 def test_an_undumpable_server_is_seen_to_listen_and_a_strangers_port_is_not(start_engine, prepare):
     engine, port, strangers = start_engine(preexec_fn=usable(prepare)), free_port(), free_port()
@@ -120,7 +120,6 @@ def test_an_undumpable_server_is_seen_to_listen_and_a_strangers_port_is_not(star
     assert engine.refusal("wait_for", id=worker, port=strangers, timeout=0.2).kind == "timeout"
 
 
-@not_on_gvisor
 def test_an_engine_that_could_not_keep_a_guarantee_refuses_in_a_sentence(home, no_children_file):
     for prepare, env, cause in (
         (sandboxes.ignoring_subreapers, {}, "subreaper"),
@@ -139,15 +138,25 @@ def test_an_engine_that_could_not_keep_a_guarantee_refuses_in_a_sentence(home, n
         assert cause in done.stderr and done.stderr.count("\n") == 1
 
 
-@not_on_gvisor
+@pytest.mark.parametrize("autostart", ["0", "1"])
+def test_a_client_that_may_not_connect_is_told_of_the_sandbox_and_starts_nothing(engine, autostart):
+    forbidden = {"preexec_fn": usable(sandboxes.forbidding_connect)}
+
+    done = engine.cli("run", "true", env={"BROOD_AUTOSTART": autostart}, **forbidden)
+
+    assert done.returncode == 125 and b"sandbox" in done.stderr and b"serve" not in done.stderr
+    assert engine.log().count("\n") == 1
+
+
 def test_without_bash_a_command_runs_in_sh(start_engine):
     engine = start_engine(preexec_fn=usable(sandboxes.without_bash))
 
     assert engine.stdout("echo $0") == "sh\n"
+    assert re.search(rb"shell +sh\n", engine.cli("doctor").stdout)
+    assert "needs bash" in engine.refusal("run", body="true", shell="main").message
     assert engine.stdout(f"echo long # {'x' * 200_000}") == "long\n"
 
 
-@not_on_gvisor
 @pytest.mark.parametrize("where", ["cwd", "PATH", "PWD"])
 def test_a_hung_mount_harms_only_the_worker_that_uses_it(start_engine, tmp_path, where):
     if not os.access("/dev/fuse", os.W_OK):

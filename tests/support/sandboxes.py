@@ -21,7 +21,7 @@ _PR_SET_SECCOMP, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS, _CAP_SYS_PTRACE = 22, 2
 _LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _ALLOW, _FAIL_WITH = 0x7FFF0000, 0x00050000
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
-_PRCTL = {"x86_64": 157, "aarch64": 167}
+_PRCTL, _CONNECT = {"x86_64": 157, "aarch64": 167}, {"x86_64": 42, "aarch64": 203}
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -44,6 +44,16 @@ def without_pidfds():
         (_JUMP_IF_EQUAL, 1, 0, _PIDFD_OPEN),
         (_JUMP_IF_EQUAL, 0, 1, _PIDFD_SEND_SIGNAL),
         (_RETURN, 0, 0, _FAIL_WITH | errno.ENOSYS),
+        (_RETURN, 0, 0, _ALLOW),
+    )
+
+
+def forbidding_connect():
+    """As the sandboxes do in which some agents run their commands."""
+    _filter(
+        (_LOAD, 0, 0, 0),
+        (_JUMP_IF_EQUAL, 0, 1, _CONNECT[os.uname().machine]),
+        (_RETURN, 0, 0, _FAIL_WITH | errno.EPERM),
         (_RETURN, 0, 0, _ALLOW),
     )
 
@@ -91,10 +101,12 @@ def with_hung_mount(folder, fuse):
 
 
 def usable(prepare):
-    """`prepare`, or a skipped test if this user or machine may not do that."""
+    """`prepare`, or a skipped test if this user or machine may not do that. In CI it fails."""
     try:
         subprocess.run(["true"], preexec_fn=prepare, check=True)
     except subprocess.SubprocessError:
+        if os.environ.get("CI") == "true":
+            raise
         pytest.skip("this needs root, and a kernel that allows it")
     return prepare
 
