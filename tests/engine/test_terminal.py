@@ -3,12 +3,12 @@
 import hashlib
 import random
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from brood_engine.terminal import keys
+from brood_engine.terminal import keys, replay
 from brood_engine.terminal.emulator import Emulator
-from brood_engine.terminal.replay import Replay
 from brood_keeper.queries import Queries
 from brood_protocol.errors import InvalidParams
 from rig import FOREVER, until
@@ -77,6 +77,21 @@ def test_no_output_breaks_the_emulator():
             assert all(len(emulator.line(row).replace("\u0301", "")) <= cols for row in range(rows))
 
 
+def replayed(data):
+    made = replay.Replay(4, 10)
+    list(made.advance(lambda at, n: (at, data[at : at + n]), len(data), ()))
+    return made.emulator
+
+
+def test_a_replay_that_runs_out_of_time_draws_nothing_out_of_place(monkeypatch):
+    monkeypatch.setattr(replay, "time", SimpleNamespace(thread_time=lambda: next(clock, 1.5)))
+    for padding in range(10):
+        clock = iter([0, 0])
+        frames = b"".join(b"\x1b[2;1Ha\r\n%d" % n for n in range(1000, 4000))
+
+        assert shown(replayed(b"title" + frames + b"\0" * padding)) == "title\na\n3999"
+
+
 def test_skipping_ahead_gives_the_same_screen_as_feeding_everything():
     rng = random.Random(15)
     log = b"".join(b"line %d\r\n" % n for n in range(1800))
@@ -84,12 +99,10 @@ def test_skipping_ahead_gives_the_same_screen_as_feeding_everything():
     pieces += [b"\x1b[2;2Hx", b"\x1b[Aup", b"\x1b[?1l"]
     for _ in range(12):
         data = b"".join(rng.choices(pieces, k=6))
-        replay, whole = Replay(4, 10), fed(data)
-
-        list(replay.advance(lambda at, n, d=data: (at, d[at : at + n]), len(data), ()))
+        skipping, whole = replayed(data), fed(data)
 
         for view in (shown, lambda e: (e.position, e.application_cursor)):
-            assert view(replay.emulator) == view(whole)
+            assert view(skipping) == view(whole)
 
 
 def lines(engine, worker):

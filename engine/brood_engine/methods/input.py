@@ -78,7 +78,10 @@ async def screen(call: Call, params: p.Look) -> Screen:
     _check_terminal(worker)
     engine.check_stored(worker)
     with engine.outputs.reading([worker.id]):
-        return await engine.terminals.screen(engine.current(worker))
+        task = asyncio.create_task(engine.terminals.screen(engine.current(worker)))
+        # Fetching the exception keeps asyncio from logging it if the caller has gone.
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        return await call.follow(task)
 
 
 def _check_terminal(worker: Worker) -> None:

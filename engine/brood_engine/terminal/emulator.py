@@ -181,7 +181,8 @@ class Emulator(pyte.Screen):
         self.cursor.x = stops[-(count or 1)] if len(stops) >= (count or 1) else 0
 
     def repeat(self, count: int) -> None:
-        self.draw(self._last * min(count or 1, self.columns))
+        most = 128 if _INSERT in self.mode else self.columns  # each insertion moves the whole line
+        self.draw(self._last * min(count or 1, most))
 
     def _region(self) -> Margins:
         return self.margins or Margins(0, self.lines - 1)

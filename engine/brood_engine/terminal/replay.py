@@ -15,11 +15,13 @@ MOST_ROWS, MOST_COLS = 300, 1000
 
 _WINDOW = 2 << 20  # nothing further back is looked at, but for the modes set in the first block
 _BLOCK = 16 << 10
+_STEP = 512
 _MOST_CPU = 1.0
 _MOST_SEARCHED = 16
 
 _CLEARS = (b"\x1b[H\x1b[2J", b"\x1b[H\x1b[J", b"\x1b[2J\x1b[H", b"\x1b[2J\x1b[3J\x1b[H", b"\x1bc")
 _MODE = re.compile(rb"\x1b(?:\[\?[0-9;]{1,32}[hl]|\[[0-9;]{0,16}r|\[4[hl]|[()][0B]|c)")
+_PLACES_CURSOR = re.compile(rb"\x1b\[[0-9;]*+H")
 _LEAVES_THE_LINE = re.compile(rb"\x1b(?:\[[0-9;]*+[AFHLMSTdfru]|[8M])")
 
 Read = Callable[[int, int], tuple[int, bytes]]
@@ -60,11 +62,18 @@ class Replay:
         at = _last_fresh_start(data, self.emulator.lines) if len(data) > _BLOCK else 0
         yield from self._skip(data[:at])
         while at < len(data):
-            if time.thread_time() > self._deadline and len(data) - at > _BLOCK:
-                yield from self._skip(data[at:-_BLOCK])
-                at = len(data) - _BLOCK
-            yield from self.emulator.feed(data[at : at + _BLOCK])
-            at += _BLOCK
+            overdue = time.thread_time() - self._deadline
+            if overdue > _MOST_CPU:  # even the last block is too much
+                yield from self._skip(data[at:])
+                return
+            if overdue > 0 and len(data) - at > _BLOCK:
+                # What comes before the cursor is next sent somewhere would be drawn out of place.
+                placed = _PLACES_CURSOR.search(data, len(data) - _BLOCK)
+                near_end = placed.start() if placed else len(data) - _BLOCK
+                yield from self._skip(data[at:near_end])
+                at = near_end
+            yield from self.emulator.feed(data[at : at + _STEP])
+            at += _STEP
 
     def _skip(self, data: bytes) -> Iterator[None]:
         if not data:
