@@ -123,6 +123,8 @@ def test_an_undumpable_server_is_seen_to_listen_and_a_strangers_port_is_not(star
 def test_an_engine_that_could_not_keep_a_guarantee_refuses_in_a_sentence(home, no_children_file):
     for prepare, env, cause in (
         (sandboxes.ignoring_subreapers, {}, "subreaper"),
+        (sandboxes.without_proc, {}, "mount one"),
+        (sandboxes.without_a_boot_id, {}, "no /proc/sys/kernel/random/boot_id; run it on"),
         (sandboxes.with_hidepid, no_children_file, "hidepid"),
     ):
         done = subprocess.run(

@@ -88,6 +88,15 @@ def with_hidepid():
     without_ptrace()
 
 
+def without_proc():
+    _mount("tmpfs", "/proc", "tmpfs")
+
+
+def without_a_boot_id():
+    """As under Debian 12's runsc."""
+    _mount("tmpfs", "/proc/sys/kernel/random", "tmpfs")
+
+
 def without_bash():
     for folder in os.get_exec_path():
         if os.path.isfile(bash := os.path.join(folder, "bash")):

@@ -17,7 +17,7 @@ _PATIENCE_MS = 10_000
 _SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 _ELSEWHERE = "run it on Linux 4.4 or later, or under a gVisor of July 2024 or later"
 
-_NO_PROC = "/proc is missing, incomplete or another pid namespace's; mount one for this namespace"
+_NO_PROC = "/proc is missing or another pid namespace's; mount one for this namespace"
 _OLD_LIBC = "the C library cannot start a command as Brood does; use glibc 2.27 or later"
 _NO_ADOPTION = (
     "this kernel or sandbox does not hand orphaned processes to a subreaper, "
@@ -61,12 +61,12 @@ def probe() -> Findings:
 
 def _check_proc() -> str | None:
     needed = ("self/ns/pid", "self/fd", "self/environ", "self/stat", "sys/kernel/random/boot_id")
-    if not all(os.path.exists(f"/proc/{name}") for name in needed):
+    if not os.path.exists("/proc/self") or os.readlink("/proc/self") != str(os.getpid()):
         return _NO_PROC
+    if missing := [name for name in needed if not os.path.exists(f"/proc/{name}")]:
+        return f"this kernel or sandbox has no /proc/{missing[0]}; {_ELSEWHERE}"
     this = tree.member(os.getpid())
-    if os.readlink("/proc/self") != str(os.getpid()) or this is None:
-        return _NO_PROC
-    return None if this.rss else _NO_MEMORY
+    return None if this and this.rss else _NO_MEMORY
 
 
 def _in_a_fork() -> str:
