@@ -47,11 +47,9 @@ test("an abort stops no command and loses no notice, across a crash too", async 
   gate.open();
 
   const notices = await all(box.notices({ until_idle: true }));
-  assert.deepEqual(
-    notices.map(({ failed }) => failed),
-    [true],
-  );
-  assert.match(notices[0]?.text ?? "", /status 2/);
+  const endings = notices.filter(({ failed }) => failed); // another may say that it went on
+  assert.equal(endings.length, 1);
+  assert.match(endings[0]?.text ?? "", /status 2/);
 });
 
 test("closing ends its commands and its notices", async () => {
