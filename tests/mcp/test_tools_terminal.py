@@ -2,7 +2,7 @@
 
 import pytest
 
-from rig import PATIENCE
+from rig import FOREVER, PATIENCE
 from tools_rig import PYTHON, on_toolbox
 
 
@@ -69,3 +69,19 @@ def test_a_full_screen_program_is_shown_as_its_screen_and_leaves_nothing_behind(
     assert typed.output == "split two!KEY_DOWN\nsecond" and "line 1, column 19" in typed.status
     assert model("await", timeout=0).endswith("No new output.")
     assert model("send", id=editor.id, keys=["q"], until={"idle": PATIENCE}).output == "saved"
+
+
+def test_a_question_on_a_line_of_its_own_is_a_prompt_which_await_does_not_wait_for(model):
+    question = model.run(f"echo 'Go on?'; read answer; echo going; {FOREVER}", interactive=True)
+    assert "wait for input" in question.status
+    assert model("await").startswith("There is nothing to await.")
+
+    model("send", id=question.id, text="y", until="going")
+
+    assert model("await", timeout=0).id == question.id
+
+
+def test_vim_without_a_terminal_does_not_use_up_the_timeout(model):
+    reply = model.run(f"echo 'Vim: Warning: Input is not from a terminal' >&2; {FOREVER}")
+
+    assert reply.failed and "interactive=true" in reply.status

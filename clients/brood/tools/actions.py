@@ -12,7 +12,7 @@ from brood.tools.lines import Lines
 from brood.tools.listing import listing
 from brood.tools.report import Reporter, room_for
 from brood.tools.selection import select
-from brood.tools.session import SHELL, EngineSession, is_server, own
+from brood.tools.session import SHELL, EngineSession, own
 from brood.tools.tracker import Draft, ReplyTracker
 from brood.tools.waits import Finding
 from brood_protocol.data import Done, WorkerRow
@@ -38,6 +38,7 @@ class Actions:
             "shell": SHELL,
             "cwd": os.path.expanduser(given.cwd) if given.cwd else None,
             "env": env or None,
+            "caller": self._engine.caller,
             "key": draft.key or new_key(),
         }
         if given.detach:
@@ -55,7 +56,7 @@ class Actions:
             elif given.interactive:
                 wait = waits.for_prompt(self._engine, worker, given.seconds)
             else:
-                wait = waits.for_end(self._engine, worker, given.seconds)
+                wait = waits.for_command(self._engine, worker, given.seconds)
             await self._reporter.write(draft, {worker: await wait}, given.max_output, titled=False)
         except BaseException:
             self._starting.add(spawned)
@@ -69,7 +70,7 @@ class Actions:
         else:
             rows = await self._own_rows()
             due = [row for row in rows if not (row.claimed or row.discarded)]
-            ending = [row for row in due if isinstance(row.state, Done) or not is_server(row)]
+            ending = [r for r in due if isinstance(r.state, Done) or self._tracker.will_end(r)]
             workers = [row.id for row in ending or (due if given.until else [])]
             if not workers:
                 lines = await listing(self._engine, rows, room_for(given.max_output))
@@ -114,7 +115,7 @@ class Actions:
             else:
                 wait = waits.for_answer(engine, row.id, given.seconds, prompt)
             finding = await wait
-            finding.echo = f"{given.text.rstrip()}\n" if given.text else ""
+            finding.echo = given.text.splitlines()[0] + "\n" if given.text else ""
         await self._reporter.write(draft, {row.id: finding}, given.max_output, titled=False)
 
     async def cancel(self, given: arguments.Cancel, draft: Draft) -> None:
@@ -157,7 +158,7 @@ class Actions:
             service=ready if given.service else None,
             meta={"server": True} if given.until and given.until.means_server else None,
         )
-        self._tracker.seen.setdefault(row.id, 0)
+        self._tracker.started(row.id)
         return row
 
     async def _detach(self, given: arguments.Run, params: dict[str, Any]) -> str:

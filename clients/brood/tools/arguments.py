@@ -81,7 +81,7 @@ class Run(Waiting, frozen=True, kw_only=True):
     cwd: Annotated[str, _about("For this command only.")] | None = None
     env: Annotated[dict[str, str | None], _about("For this command only.")] | None = None
     interactive: Annotated[bool, _about("Give it a terminal, for `send`.")] = False
-    service: Annotated[bool, _about("It should run until cancelled; any exit fails.")] = False
+    service: Annotated[bool, _about("A server or watcher; any exit is a failure.")] = False
     deadline: Annotated[Seconds, _about("Kill it after this many seconds.")] | None = None
     pool: Annotated[str, _about("Wait for a turn in this pool, which agents share.")] | None = None
     detach: Annotated[bool, _about("Outlive this session, with no id or output.")] = False
@@ -91,7 +91,7 @@ class Await(Waiting, frozen=True, kw_only=True):
     """Wait for background commands to end, and get their status and new output. Use this
     instead of sleeping or polling."""
 
-    ids: Annotated[list[int], _about("Default: all but servers.")] | None = None
+    ids: Annotated[list[int], _about("Default: all but servers and REPLs.")] | None = None
     any: Annotated[bool, _about("Return when the first one ends.")] = False
     timeout: Timeout = 30
 

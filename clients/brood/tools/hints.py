@@ -7,6 +7,7 @@ from brood_protocol.data import Done, Err, WorkerRow
 
 BUFFERED = "Many programs hold output back unless they have a terminal: try interactive=true."
 KILLED = "It outlasted SIGTERM and was killed, so any clean-up of its own was cut short."
+STUCK = "It waits for a terminal: cancel it, and run it with interactive=true."
 
 _END = 600  # characters at the end of the output in which a complaint is sought
 _EDITOR = re.compile(r"""editor ['"]false['"]|['"]false['"] exited|false: Editing failed""")
@@ -17,6 +18,17 @@ _TERMINAL = re.compile(
     re.IGNORECASE,
 )
 _WATCHER = re.compile(r"\s--watch\b|\brun watch\b")
+_STUCK = re.compile(r"^Vim: Warning: Input is not from a terminal", re.MULTILINE)
+_PROMPT = re.compile(r"([>›»$#:?)\]] ?|(\?|\by/n\W*|yes/no\W*)\n)\Z", re.IGNORECASE)  # noqa: RUF001
+
+
+def is_stuck(output: str) -> bool:
+    """Other programs quit when they have no terminal. Vim warns, and then waits for ever."""
+    return bool(_STUCK.search(output))
+
+
+def ends_in_prompt(output: str) -> bool:
+    return bool(_PROMPT.search(output[-_END:]))
 
 
 def for_command(row: WorkerRow, output: str, unmet: bool) -> str:

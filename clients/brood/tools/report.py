@@ -63,6 +63,9 @@ class Reporter:
             row = part.row
             draft.failed |= wording.failed(row) or part.finding.failed
             draft.seen[row.id] = part.output.end
+            if row.pty and (part.output.end > part.output.start or part.is_screen):
+                at_prompt = part.is_screen or hints.ends_in_prompt(part.output.head)
+                draft.asking[row.id] = at_prompt and part.finding.answered
             if isinstance(row.state, Done):
                 draft.ended.append(
                     Notice.of_ending(row.id, row.title, row.state.outcome, row.elapsed)

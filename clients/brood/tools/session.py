@@ -46,25 +46,27 @@ class EngineSession:
     """
 
     def __init__(self, endpoint: Endpoint, kept: str | None, cwd: str, login: bool) -> None:
-        self._here = directory()  # as a path, which still works if the directory is replaced
+        here = directory()  # as a path, which still works if the directory is replaced
         self.on_new_journal: list[Callable[[], object]] = []
-        self._cwd = cwd and os.path.normpath(os.path.join(self._here, os.path.expanduser(cwd)))
-        self.start = None if kept else self._cwd or self._here
+        self._cwd = cwd and os.path.normpath(os.path.join(here, os.path.expanduser(cwd)))
+        self.start = None if kept else self._cwd or here
         """Where the shell starts. A named session may have a shell, or a directory, of its own."""
         self.news: list[str] = []
         """Sentences about the shell, for the next reply."""
-        self._kept, self._login = kept, login
+        self.is_kept, self._login = bool(kept), login
         self._transport = AsyncTransport(endpoint, Codec())
         name = kept or f"mcp-{os.getpid()}-{os.urandom(3).hex()}"
         self._channel = Channel(self._transport, name, None)
         self._channel.opening = self._open
         self._opening = asyncio.Lock()
         self._had_shell = False
+        self.caller = caller.describe(endpoint, here, caller.environment())
+        """This process as it was at the start, so that no call need describe it again."""
 
     @property
     def is_unused(self) -> bool:
         """Whether it is known to hold no workers, with no need to ask an engine."""
-        return not (self._kept or self._had_shell)
+        return not (self.is_kept or self._had_shell)
 
     async def call(self, method: str, /, **params: Any) -> Any:
         endpoint = self._transport.endpoint
@@ -93,7 +95,7 @@ class EngineSession:
     async def _open(self) -> None:
         channel = self._channel
         params: dict[str, Any] = {"session": channel.session, "key": new_key()}
-        if not self._kept:  # others may share a kept one, so its policy is left as it is
+        if not self.is_kept:  # others may share a kept one, so its policy is left as it is
             params |= {"policy": {"titles": "required"}, "tether": await channel.tether(True)}
         async with self._opening:
             await channel.client.call("session.open", params)
@@ -108,7 +110,7 @@ class EngineSession:
             "cwd": to_text(self._cwd) if self._cwd else None,
             "env": environment.FOR_SHELL,
             "login": self._login,
-            "caller": caller.describe(self._transport.endpoint, self._here, caller.environment()),
+            "caller": self.caller,
         }
         try:
             await opened.call("shell.reset", place)
@@ -135,7 +137,7 @@ class EngineSession:
         return cast(Chunk, chunk)
 
     async def close(self) -> None:
-        if self._transport.endpoint.reached and not self._kept:
+        if self._transport.endpoint.reached and not self.is_kept:
             client = self._channel.client
             await clean_up(client, close_session(client, client.session))
         await self._transport.close()

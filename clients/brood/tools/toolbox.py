@@ -117,7 +117,7 @@ class Toolbox:
         """A notice for each command that ends while no call is waiting for it.
 
         Each is given once: here, or else at the end of the next reply. The iterator ends when the
-        toolbox is closed or, with `until_idle`, once nothing but servers is still running.
+        toolbox is closed or, with `until_idle`, once only servers and REPLs are left.
         """
         return self._tracker.notices(until_idle)
 

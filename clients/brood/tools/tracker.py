@@ -15,7 +15,7 @@ from brood.endpoint import Unreachable
 from brood.errors import BroodError
 from brood.tools import wording
 from brood.tools.session import EngineSession, is_server, own
-from brood_protocol.data import Done, Ok, Outcome
+from brood_protocol.data import Done, Ok, Outcome, WorkerRow
 from brood_protocol.events import DoneEvent
 
 _NOTICES = 1_500  # bytes of them in one reply
@@ -63,6 +63,8 @@ class Draft:
     failed: bool = False
     seen: dict[int, int] = field(default_factory=dict)
     """How far it shows each worker's output."""
+    asking: dict[int, bool] = field(default_factory=dict)
+    """Whether the output that it shows of each worker ends at a prompt."""
     ended: list[Notice] = field(default_factory=list)
     """The endings that it reports."""
     cwd: str | None = None
@@ -84,6 +86,8 @@ class ReplyTracker:
         """Has no entry for a worker that another toolbox started, until a reply has shown it."""
         self.collected: set[int] = set()
         self.cwd: str | None = None
+        self._unended: set[int] = set()
+        self._asking: dict[int, bool] = {}
         self._notices: dict[int, Notice] = {}
         self._repeats: dict[int, Notice] = {}
         self._after = 0
@@ -97,6 +101,15 @@ class ReplyTracker:
             self._drafts.discard(draft)
             self._wake_listeners()
 
+    def started(self, worker: int) -> None:
+        self.seen.setdefault(worker, 0)
+        self._unended.add(worker)
+
+    def will_end(self, row: WorkerRow) -> bool:
+        """Whether it is on its way to an end, unlike a server, or a REPL that waits for input."""
+        is_open = is_server(row) or self._asking.get(row.id, False)
+        return not (isinstance(row.state, Done) or row.discarded or is_open)
+
     def note(self, worker: int, text: str) -> None:
         """Tell this next, unless the worker's ending is there to be told."""
         self._notices.setdefault(worker, Notice(worker, text))
@@ -104,12 +117,15 @@ class ReplyTracker:
 
     async def deliver(self, draft: Draft, ask: bool = True) -> Reply:
         """The reply and the notices not yet told. `ask`: fetch new ones from the engine first."""
-        if ask:
+        # In a fresh session, news can come only of the commands whose ending is still unknown.
+        if ask and (self._engine.is_kept or self._unended - {ending.id for ending in draft.ended}):
             with contextlib.suppress(BroodError, Unreachable):
                 await self._catch_up()
         self.seen.update(draft.seen)
+        self._asking.update(draft.asking)
         self.cwd = draft.cwd or self.cwd
         for worker in (ending.id for ending in draft.ended):
+            self._unended.discard(worker)
             self._notices.pop(worker, None)
             self._repeats.pop(worker, None)
             if worker not in self.collected:
@@ -163,7 +179,7 @@ class ReplyTracker:
             await self._catch_up()
         except (BroodError, Unreachable):
             return False, True
-        return True, all(isinstance(r.state, Done) or is_server(r) or r.discarded for r in rows)
+        return True, not any(map(self.will_end, rows))
 
     async def _until_event_or(self, woken: asyncio.Event) -> None:
         async def poll() -> None:
@@ -186,6 +202,7 @@ class ReplyTracker:
             page = await self._engine.follow("events", after=self._after)
             for e in page.events:
                 if e.seq > self._after and isinstance(e, DoneEvent) and e.id not in self.collected:
+                    self._unended.discard(e.id)
                     # Someone else may have claimed or cancelled it, which is news to the model.
                     if e.wake or e.id in self.seen:
                         self._notices[e.id] = Notice.of_ending(e.id, e.title, e.outcome, e.elapsed)

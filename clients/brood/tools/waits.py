@@ -15,6 +15,7 @@ from brood.tools.wording import clip, name_ports, quoted
 _LONGEST_PROMPT = 4096
 # Seconds of silence after which a program is taken to be waiting.
 _AT_SAME_PROMPT, _AFTER_INPUT, _AT_FIRST_PROMPT, _AS_SERVICE = 0.1, 0.4, 1.0, 2.0
+_UNTIL_STUCK = 3.0  # seconds; Vim pauses for two after its warning, and may then run a script
 _BUSY = 0.02  # CPU seconds between two looks
 _HIDDEN_CURSOR = re.compile(r"\x1b\[\?25l(?!.*\x1b\[\?25h)", re.DOTALL)
 
@@ -33,8 +34,17 @@ class Finding:
 
 
 async def for_end(engine: EngineSession, worker: int, timeout: float) -> Finding:
-    with contextlib.suppress(Timeout, Claimed):
-        await engine.call("first_settled", ids=[worker], timeout=timeout)
+    await _for_end(engine, worker, timeout)
+    return Finding()
+
+
+async def for_command(engine: EngineSession, worker: int, timeout: float) -> Finding:
+    """Like `for_end`, but it soon returns for a command that is stuck without a terminal."""
+    clock = _Clock(timeout)
+    if not await _for_end(engine, worker, min(timeout, _UNTIL_STUCK)) and timeout > _UNTIL_STUCK:
+        if hints.is_stuck(await _recent(engine, worker)):
+            return Finding(hints.STUCK, failed=True)
+        await _for_end(engine, worker, clock.left)
     return Finding()
 
 
@@ -92,7 +102,7 @@ async def for_prompt(engine: EngineSession, worker: int, timeout: float) -> Find
     """Until it falls silent in the way of a program that waits for input."""
     clock = _Clock(timeout)
     while await _for_silence(engine, worker, _AT_FIRST_PROMPT, clock):
-        if await last_line(engine, worker) or await _draws(engine, worker):
+        if await _asks(engine, worker):
             return Finding("It seems to wait for input.", answered=True)
     return Finding()
 
@@ -108,8 +118,7 @@ async def for_answer(engine: EngineSession, worker: int, timeout: float, prompt:
 
 async def last_line(engine: EngineSession, worker: int) -> str:
     """The line that it has not finished, if any."""
-    end = await engine.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT)
-    return end.data.rpartition("\n")[2].strip()
+    return (await _recent(engine, worker)).rpartition("\n")[2].strip()
 
 
 async def line_start(engine: EngineSession, worker: int, offset: int) -> int:
@@ -129,6 +138,15 @@ class _Clock:
     @property
     def left(self) -> float:
         return max(0, self._end - self._now())
+
+
+async def _for_end(engine: EngineSession, worker: int, timeout: float) -> bool:
+    try:
+        with contextlib.suppress(Claimed):
+            await engine.call("first_settled", ids=[worker], timeout=timeout)
+    except Timeout:
+        return False
+    return True
 
 
 async def _for_silence(engine: EngineSession, worker: int, seconds: float, clock: _Clock) -> bool:
@@ -151,9 +169,15 @@ async def _for_rest(engine: EngineSession, worker: int, seconds: float, clock: _
     return False
 
 
-async def _draws(engine: EngineSession, worker: int) -> bool:
-    """Whether it fills the screen, or has hidden the cursor to show a menu."""
-    end = await engine.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT, "text")
-    return bool(
-        _HIDDEN_CURSOR.search(end.data) or (await engine.call("screen", id=worker)).full_screen
-    )
+async def _asks(engine: EngineSession, worker: int) -> bool:
+    """Whether it stopped in a line or after a question, shows a menu, or fills the screen."""
+    text = await _recent(engine, worker)
+    if text.rpartition("\n")[2].strip() or hints.ends_in_prompt(text):
+        return True
+    if _HIDDEN_CURSOR.search(await _recent(engine, worker, "text")):
+        return True
+    return bool((await engine.call("screen", id=worker)).full_screen)
+
+
+async def _recent(engine: EngineSession, worker: int, encoding: str = "clean") -> str:
+    return (await engine.read(worker, -_LONGEST_PROMPT, _LONGEST_PROMPT, encoding)).data
