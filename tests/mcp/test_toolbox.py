@@ -59,3 +59,28 @@ def test_notices_until_idle_end_once_nothing_is_left_to_wait_for(engine, gate):
             return [notice.id async for notice in toolbox.notices(until_idle=True)]
 
     assert sorted(asyncio.run(main())) == [1, 2]
+
+
+def test_a_run_repeated_with_its_key_after_a_crash_runs_once(engine, tmp_path):
+    async def attempt():
+        async with Toolbox("agent", cwd=tmp_path) as toolbox:
+            job = {"title": "count", "command": "echo x >>count; cat count; cd /"}
+            return await toolbox.call("run", {**job, "timeout": PATIENCE}, key="call-1")
+
+    assert asyncio.run(attempt()) == asyncio.run(attempt())
+    assert (tmp_path / "count").read_text() == "x\n"
+
+
+def test_waiting_for_notices_does_not_undo_a_stop(unstarted, home, monkeypatch):
+    monkeypatch.delenv("BROOD_AUTOSTART")
+
+    async def main():
+        async with Toolbox() as toolbox, asyncio.timeout(PATIENCE):
+            await toolbox.call("run", {"title": "job", "command": FOREVER, "timeout": 0})
+            stop = asyncio.create_task(asyncio.to_thread(unstarted.cli, "stop", "--force"))
+            notices = [notice.text async for notice in toolbox.notices(until_idle=True)]
+            await stop
+            assert not (home / "engine.sock").exists()
+            assert "was stopped" in " ".join([*notices, (await toolbox.call("workers", {})).text])
+
+    asyncio.run(main())

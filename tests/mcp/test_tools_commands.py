@@ -1,11 +1,12 @@
 """Running, awaiting and cancelling commands through the tools."""
 
+import os
 import re
 import shutil
 
 import pytest
 
-from rig import FOREVER, free_port, named, until
+from rig import BROOD, FOREVER, free_port, named, until
 from tools_rig import PYTHON, on_toolbox
 
 
@@ -25,6 +26,8 @@ def test_the_shell_keeps_its_state_and_the_model_is_told_when_it_moves(model, tm
     assert model.run("echo -n $A") == "worker 2 finished with status 0. No output."
     assert f"is in `{tmp_path}/sub`" in model.run("cd sub; export PAGER=mine; f() { pwd; }")
     assert model.run("f; echo $PAGER").output == f"{tmp_path}/sub\nmine"
+    assert not model.run(f"{BROOD} shell reset tools").failed
+    assert model.run("pwd; echo $PAGER").output == f"{tmp_path}\ncat"
 
 
 def test_a_directory_that_was_replaced_is_entered_afresh(engine, tmp_path, monkeypatch):
@@ -91,7 +94,9 @@ def test_a_pooled_command_waits_its_turn(engine, model):
 def test_a_detached_command_starts_from_the_shell_and_outlives_the_session(engine, tmp_path, gate):
     with on_toolbox(tmp_path) as model:
         model.run("mkdir sub; cd sub; A=kept")
-        assert "Detached as pid" in model.run(f"{gate.wait}; echo $A >a; mv a b", detach=True)
+        reply = model.run(f"{gate.wait}; echo $A >a; mv a b", detach=True)
+        pid = int(re.match(r"Detached as pid (\d+)", reply)[1])
+        assert os.getpgid(pid) == pid
 
     gate.open()
 

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import signal
 
-import uvloop
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
@@ -24,7 +23,7 @@ _PROGRESS_EVERY = 5
 def serve(session: str | None, cwd: str | None, login: bool, notices: str | None) -> None:
     """Serve on stdio until the client leaves. Its workers end then, unless `session` names one."""
     toolbox = Toolbox(session, cwd=cwd, login=login, reply_timeout=_REPLY_TIMEOUT)
-    uvloop.run(_serve(toolbox, notices))
+    asyncio.run(_serve(toolbox, notices))
 
 
 async def _serve(toolbox: Toolbox, notices: str | None) -> None:

@@ -13,7 +13,7 @@ from brood.tools.listing import listing
 from brood.tools.report import Reporter, room_for
 from brood.tools.selection import select
 from brood.tools.session import SHELL, EngineSession, own
-from brood.tools.tracker import Draft, ReplyTracker
+from brood.tools.tracker import NOT_YET_KNOWN, Draft, ReplyTracker
 from brood.tools.waits import Finding
 from brood_protocol.data import Done, WorkerRow
 
@@ -44,11 +44,10 @@ class Actions:
         if given.detach:
             draft.text = await self._detach(given, params)
             return
-        draft.about = {0}
-        spawned = asyncio.create_task(self._spawn(given, params))
+        draft.about = {NOT_YET_KNOWN}
+        spawned = asyncio.create_task(self._spawn(given, params, draft))
         try:
             worker = (await asyncio.shield(spawned)).id
-            draft.about = {worker}
             if given.until:
                 wait = waits.for_condition(self._engine, worker, given.until, given.seconds, 0)
             elif given.service:
@@ -143,7 +142,7 @@ class Actions:
         await self._tracker.flush()
         return own(await self._engine.call("workers"))
 
-    async def _spawn(self, given: arguments.Run, params: dict[str, Any]) -> WorkerRow:
+    async def _spawn(self, given: arguments.Run, params: dict[str, Any], draft: Draft) -> WorkerRow:
         ready = given.until.condition if given.until else {}
         ready.pop("idle", None)
         row: WorkerRow = await self._engine.call(
@@ -159,6 +158,7 @@ class Actions:
             meta={"server": True} if given.until and given.until.means_server else None,
         )
         self._tracker.started(row.id)
+        draft.about = {row.id}
         return row
 
     async def _detach(self, given: arguments.Run, params: dict[str, Any]) -> str:

@@ -31,6 +31,14 @@ FOR_SHELL: Changes = {
 """Set once, when the shell starts, so that the model can change any of them."""
 
 
+def of_shell() -> bytes:
+    """The whole environment, as `caller` takes it. A shell that is reset starts again from this."""
+    variables = {**os.environ, **FOR_SHELL}.items()
+    return os.fsencode(
+        "\0".join(f"{name}={value}" for name, value in variables if value is not None)
+    )
+
+
 def for_terminal() -> Changes:
     """What differs for an interactive command: editors and prompts work, on its own terminal."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")

@@ -60,7 +60,7 @@ class EngineSession:
         self._channel.opening = self._open
         self._opening = asyncio.Lock()
         self._had_shell = False
-        self.caller = caller.describe(endpoint, here, caller.environment())
+        self.caller = caller.describe(endpoint, here, environment.of_shell())
         """This process as it was at the start, so that no call need describe it again."""
 
     @property

@@ -18,6 +18,9 @@ from brood.tools.session import EngineSession, is_server, own
 from brood_protocol.data import Done, Ok, Outcome, WorkerRow
 from brood_protocol.events import DoneEvent
 
+NOT_YET_KNOWN = 0
+"""In `Draft.about` while a `run` waits for its id, since any new worker might be its own."""
+
 _NOTICES = 1_500  # bytes of them in one reply
 _LONG_POLL = 3600
 _SHORT_PAGE = 100  # a page with fewer events is the last
@@ -211,9 +214,8 @@ class ReplyTracker:
                 return
 
     def _due(self) -> list[Notice]:
-        # A `run` that does not know its worker's id yet has 0 in `about`; any notice might be its.
         held = set().union(*(draft.about for draft in self._drafts))
-        known = self.seen if 0 in held else self._notices
+        known = self.seen if NOT_YET_KNOWN in held else self._notices
         return [n for n in self._notices.values() if n.id in known and n.id not in held]
 
     def _take(self, notice: Notice) -> Notice:
