@@ -67,7 +67,7 @@ def test_a_full_screen_program_is_shown_as_its_screen_and_leaves_nothing_behind(
     typed = model("send", id=editor.id, keys=["!", "Down"], until="KEY_DOWN")
 
     assert typed.output == "split two!KEY_DOWN\nsecond" and "line 1, column 19" in typed.status
-    assert model("await", timeout=0).endswith("No new output.")
+    assert model("await", ids=[editor.id], timeout=0).endswith("No new output.")
     assert model("send", id=editor.id, keys=["q"], until={"idle": PATIENCE}).output == "saved"
 
 

@@ -33,6 +33,6 @@ async def _lately(engine: EngineSession, listed: set[int]) -> list[str]:
     endings = [
         wording.ending(row.id, row.title, row.state.outcome, row.elapsed)
         for row in sorted(rows, key=lambda row: row.settled or 0)
-        if row.id not in listed and isinstance(row.state, Done)
+        if row.id not in listed and not row.discarded and isinstance(row.state, Done)
     ]
     return [f"Ended lately: {'; '.join(endings[-_MOST_LATE:])}."] if endings else []

@@ -60,7 +60,7 @@ class EngineSession:
         self._channel.opening = self._open
         self._opening = asyncio.Lock()
         self._had_shell = False
-        self.caller = caller.describe(endpoint, here, environment.of_shell())
+        self.caller = caller.describe(endpoint, self._cwd or here, environment.of_shell())
         """This process as it was at the start, so that no call need describe it again."""
 
     @property
@@ -115,7 +115,7 @@ class EngineSession:
         try:
             await opened.call("shell.reset", place)
         except Conflict as refusal:  # the shell has started all the same
-            self.news.append(f"The user's start-up files were not loaded: {reason(refusal)}.")
+            self.news.append(f"Login failed: {reason(refusal)}.")
         if self._had_shell:
             self.news.append("The session had been closed, so this is a new shell.")
 
