@@ -33,15 +33,15 @@ def run(arguments: list[str]) -> None:
     try:
         if given.background:
             limits.reset()  # it will serve every client, not only the one that started it
-        inherited.original()
-        _check_limits()
-        if given.check or given.replace:  # a healthy engine must not make way for a broken one
-            importlib.import_module("brood_engine.main")
         facts, problem = probe()
         if given.check:  # for `brood doctor`
             print(*(f"{name}: {fact}" for name, fact in facts.items()), sep="\n")
         if problem:
             raise CannotServe(problem)
+        inherited.original()
+        _check_limits()
+        if given.check or given.replace:  # a healthy engine must not make way for a broken one
+            importlib.import_module("brood_engine.main")
         if given.check:
             importlib.import_module("brood_engine.journal.database").check_version(given.home)
             return
