@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from rig import BROOD, FOREVER, free_port, named, until
+from sandboxes import usable, without_bash
 from tools_rig import PYTHON, on_toolbox
 
 
@@ -239,3 +240,10 @@ def test_it_starts_afresh_when_the_state_folder_is_replaced(engine, model, home)
     assert model("output", id=old).failed
     assert model.run("echo again").output.startswith("again")
     assert engine.call("worker", id=old)["claimed"] is False
+
+
+def test_without_bash_commands_run_in_sh_and_the_model_is_told_once(start_engine, tmp_path):
+    start_engine(preexec_fn=usable(without_bash))
+    with on_toolbox(tmp_path) as model:
+        assert "fresh sh" in model.run("cd /")
+        assert model.run("pwd; echo $0 $PAGER $A", env={"A": "b"}).output == f"{tmp_path}\nsh cat b"

@@ -25,6 +25,7 @@ SHELL = "tools"
 
 _CLOSED = (UnknownSession, OwnerClosed)  # the second is what a spawn gets
 
+_NO_BASH = "There is no bash here, so each command runs in a fresh sh: use `cwd` and `env`."
 _MAKE_ROOM = "await or cancel a command first (workers lists them)"
 _SESSION_IS_CLOSING = "call again, and a new session will be opened"
 ADVICE = {
@@ -59,7 +60,7 @@ class EngineSession:
         self._channel = Channel(self._transport, name, None)
         self._channel.opening = self._open
         self._opening = asyncio.Lock()
-        self._had_shell = False
+        self._had_shell, self._has_bash = False, True
         self.caller = caller.describe(endpoint, self._cwd or here, environment.of_shell())
         """This process as it was at the start, so that no call need describe it again."""
 
@@ -71,7 +72,7 @@ class EngineSession:
     async def call(self, method: str, /, **params: Any) -> Any:
         endpoint = self._transport.endpoint
         try:
-            return await self._channel.call(method, dict(params))
+            return await self._send(method, dict(params))
         except _CLOSED:
             self._channel.opening = self._open
         except Conflict as error:
@@ -83,6 +84,12 @@ class EngineSession:
                     forget()
             if params.keys() & {"id", "ids", "after"}:  # these would mean something else now
                 raise
+        return await self._send(method, params)
+
+    async def _send(self, method: str, params: dict[str, Any]) -> Any:
+        await self._channel.ready()
+        if "shell" in params and not self._has_bash:
+            params |= {"shell": None, "env": environment.FOR_SHELL | (params["env"] or {})}
         return await self._channel.call(method, params)
 
     async def follow(self, method: str, /, **params: Any) -> Any:
@@ -99,9 +106,12 @@ class EngineSession:
             params |= {"policy": {"titles": "required"}, "tether": await channel.tether(True)}
         async with self._opening:
             await channel.client.call("session.open", params)
-            if all(row.shell != SHELL for row in await self.follow("shells")):
+            if self._has_bash and not await self._has_shell():
                 await self._start_shell()
             self._had_shell = True
+
+    async def _has_shell(self) -> bool:
+        return any(row.shell == SHELL for row in await self.follow("shells"))
 
     async def _start_shell(self) -> None:
         opened = Channel(self._transport, self._channel.session, None)
@@ -114,8 +124,9 @@ class EngineSession:
         }
         try:
             await opened.call("shell.reset", place)
-        except Conflict as refusal:  # the shell has started all the same
-            self.news.append(f"Login failed: {reason(refusal)}.")
+        except Conflict as refusal:
+            self._has_bash = await self._has_shell()  # a failed login leaves one all the same
+            self.news.append(f"Login failed: {reason(refusal)}." if self._has_bash else _NO_BASH)
         if self._had_shell:
             self.news.append("The session had been closed, so this is a new shell.")
 
