@@ -29,7 +29,7 @@ from deepagents.backends import LocalShellBackend
 from pydantic_ai.capabilities import LocalWorkspace
 from pydantic_ai.workspaces import LocalWorkspaceBackend, WorkspaceError
 from rig import FOREVER, PATIENCE, Engine, Gate, sleepers, until, until_sleeping
-from scripted_agents import AGENTS
+from scripted_agents import AGENTS, harness
 
 from brood.integrations.anthropic import AsyncBroodBashTool
 from brood.integrations.deepagents import BroodBackend
@@ -111,10 +111,9 @@ SHELLS = {
 
 
 @contextlib.contextmanager
-def harness(main):
+def running(main):
     """Runs the coroutine function `main` in a new process, and yields a way to get its value."""
-    context = multiprocessing.get_context("fork")
-    ours, theirs = context.Pipe()
+    ours, theirs = multiprocessing.Pipe()
 
     async def report():
         theirs.send(await main())
@@ -124,14 +123,9 @@ def harness(main):
         expect(ours.poll(3 * PATIENCE), True)
         return ours.recv()
 
-    process = context.Process(target=lambda: asyncio.run(report()))
-    process.start()
-    theirs.close()
-    try:
+    with harness(lambda: asyncio.run(report())):
+        theirs.close()
         yield value
-    finally:
-        process.kill()
-        process.join()
 
 
 def survivors():
@@ -149,14 +143,14 @@ async def run_once(shell, command, timeout):
 
 
 def after_timeout(shell):
-    with harness(lambda: run_once(shell, TREE, 2)) as value:
+    with running(lambda: run_once(shell, TREE, 2)) as value:
         until_sleeping(3)
         value()
         return survivors()
 
 
 def after_kill(shell):
-    with harness(lambda: run_once(shell, TREE, 60)):
+    with running(lambda: run_once(shell, TREE, 60)):
         until_sleeping(3)
     return survivors()
 
@@ -176,7 +170,7 @@ def memory(shell, engine):
         await run(FLOOD)
         return sum(resident(p.pid, "VmHWM") - size for p, size in before.items() if p.is_running())
 
-    with harness(main) as value:
+    with running(main) as value:
         return f"{value() / MIB:.0f} MiB"
 
 
@@ -188,10 +182,10 @@ def resumed(shell, name, folder):
         command = f"echo >> runs; {gate.wait}; echo the result"
         return await AGENTS[name](tool, [command], folder / "state")
 
-    with harness(main):
+    with running(main):
         until(runs.exists)
     gate.open()
-    with harness(main) as value:
+    with running(main) as value:
         expect("the result" in value()[0], True)
     return ("once", "twice")[len(runs.read_text()) - 1]
 
@@ -204,7 +198,7 @@ def times(shell, folder, brood):
         runs = {"own": await shell(folder, 60, None), "Brood": await shell(folder, 60, brood)}
         return await medians({who: timed(echo, run) for who, (_, run) in runs.items()}, 30, 10)
 
-    with harness(main) as value:
+    with running(main) as value:
         seconds = value()
     ratio = seconds["Brood"] / seconds["own"]
     return {

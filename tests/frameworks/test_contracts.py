@@ -106,6 +106,12 @@ class TestOpenAIAgents:
         ]
         assert not os.listdir(tmp_path)
 
+    async def test_a_command_that_is_refused_hides_no_earlier_result(self, told):
+        first, second = await told("echo ran", "echo \0", "echo never")
+
+        assert first["stdout"] == "ran\n" and "NUL" in second["stderr"]
+        assert second["outcome"] == {"type": "exit", "exit_code": 125}
+
     async def test_max_output_length_leaves_room_for_the_last_error(self, told):
         long, failed = await told("seq 100000", "seq 9000; echo why >&2", max_output_length=1000)
 

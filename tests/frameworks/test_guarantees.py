@@ -9,17 +9,15 @@ import re
 
 import pytest
 
+import brood
 from brood.integrations.anthropic import AsyncBroodBashTool
 from brood.integrations.deepagents import BroodBackend
 from brood.integrations.openai_agents import BroodExecutor
 from brood.integrations.pydantic_ai import BroodWorkspace
 from rig import FOREVER, PATIENCE, sleepers, until, until_sleeping
-from scripted_agents import AGENTS
+from scripted_agents import AGENTS, harness
 
-pytestmark = [
-    pytest.mark.anyio,
-    pytest.mark.filterwarnings("ignore:This process .* is multi-threaded"),
-]
+pytestmark = pytest.mark.anyio
 
 ADAPTERS = {
     "pydantic-ai": BroodWorkspace,
@@ -43,23 +41,6 @@ def make(framework, local, tmp_path):
 @pytest.fixture
 def run(framework):
     return AGENTS[framework]
-
-
-@contextlib.contextmanager
-def harness(main):
-    """A process that runs the coroutine function `main`. Leaving the block is a `kill -9`."""
-
-    def start():
-        asyncio.set_event_loop_policy(None)
-        asyncio.run(main())
-
-    process = multiprocessing.get_context("fork").Process(target=start)
-    process.start()
-    try:
-        yield process
-    finally:
-        process.kill()
-        process.join()
 
 
 async def test_an_agent_does_a_task(make, run, address, tmp_path):
@@ -146,13 +127,20 @@ async def test_the_model_is_told_who_cancelled_its_command(make, run, served):
 
 async def test_a_missing_directory_is_named_and_nothing_runs(framework, run, local, tmp_path):
     async with ADAPTERS[framework](tmp_path / "gone", **local) as adapter:
-        [told] = await run(adapter, [f"touch {tmp_path}/ran"])
+        told = await run(adapter, [f"touch {tmp_path}/ran"] * 2)
 
-    assert f"{tmp_path}/gone" in told and not os.listdir(tmp_path)
+    assert [f"{tmp_path}/gone" in text for text in told] == [True, True] and not os.listdir(
+        tmp_path
+    )
 
 
-def test_work_ends_with_a_harness_that_is_killed(make, run):
-    with harness(lambda: run(make(), [f"{HIDING} {FOREVER}"])):
+def test_work_ends_with_a_harness_that_is_killed(make, run, local):
+    async def main():
+        adapter = make()
+        async with brood.aio.session(adapter.session, **local):  # as a UI would
+            await run(adapter, [f"{HIDING} {FOREVER}"])
+
+    with harness(lambda: asyncio.run(main())):
         until_sleeping(2)
 
     until_sleeping(0)
@@ -168,7 +156,7 @@ def test_a_resumed_run_gets_the_result_and_does_not_repeat_the_command(
         async with make(address, session=tmp_path.name) as adapter:
             return await run(adapter, [command], tmp_path / "state")
 
-    with harness(main):
+    with harness(lambda: asyncio.run(main())):
         until((tmp_path / "runs").exists)
     gate.open()
     monkeypatch.setenv("PATH", "/another/path", prepend=os.pathsep)
@@ -176,6 +164,20 @@ def test_a_resumed_run_gets_the_result_and_does_not_repeat_the_command(
     [told] = asyncio.run(asyncio.wait_for(main(), PATIENCE))
 
     assert "the result" in told and (tmp_path / "runs").read_text() == "\n"
+
+
+@pytest.mark.parametrize("framework", ["pydantic-ai", "openai-agents"])
+async def test_a_run_that_was_cancelled_resumes_with_the_output_so_far(make, run, tmp_path):
+    async with make(session=tmp_path.name) as adapter:
+        script = [f"seq 100000; echo why >&2; {FOREVER}"], tmp_path / "state"
+        task = asyncio.create_task(run(adapter, *script))
+        await asyncio.to_thread(until_sleeping)
+        task.cancel()
+        await asyncio.wait([task])
+
+        [told] = await run(adapter, *script)
+
+    assert re.fullmatch(r"(?s)1\n2\n.*\n100000\nwhy\nbrood: .* was cancelled\n", told)
 
 
 async def test_the_same_command_in_a_later_call_runs_again(make, run, tmp_path):

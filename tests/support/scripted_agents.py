@@ -6,7 +6,9 @@ what the model was told of each. With `state`, a path, a second call resumes the
 
 import contextlib
 import json
+import multiprocessing
 import sqlite3
+import warnings
 
 import agents
 import anthropic
@@ -106,6 +108,19 @@ def shell_call(call_id, *commands, **limits):
     return ResponseFunctionShellToolCall(
         type="shell_call", id=call_id, call_id=call_id, status="completed", action=action
     )
+
+
+@contextlib.contextmanager
+def harness(main):
+    """A process that calls `main`. Leaving the block is a `kill -9`."""
+    process = multiprocessing.get_context("fork").Process(target=main)  # importing takes seconds
+    with warnings.catch_warnings(action="ignore"):  # of the idle threads that frameworks leave
+        process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
 
 
 async def run_pydantic_ai(capability, commands, state=None, timeout=None):

@@ -18,9 +18,9 @@ from brood._core.transport import run_sync
 from brood._transport.asynchronous import AsyncTransport
 from brood._transport.blocking import BlockingTransport
 from brood.endpoint import Endpoint
-from brood.errors import Conflict, OwnerClosed, UnknownSession, WorkerFailed
+from brood.errors import Claimed, Conflict, OwnerClosed, UnknownSession, WorkerFailed
 from brood.integrations import _sessions
-from brood_protocol.data import Result
+from brood_protocol.data import STREAMS, Done, Output, Result
 
 LINGER = 2.0
 """The most seconds for which a background process that goes on writing delays a result."""
@@ -29,6 +29,7 @@ NO_POOL = {"pool": None}
 """For an adapter's own brief commands, which should not wait behind a build."""
 
 _TITLE_LENGTH = 80
+_LONGEST_TIME = 1e9  # that the engine takes
 _ALWAYS_INHERITED = (b"PATH", b"HOME", b"LANG", b"LC_ALL", b"LC_CTYPE")
 _NEVER_INHERITED = (b"ANTHROPIC_", b"OPENAI_")  # `env` would print the keys into the transcript
 
@@ -114,6 +115,7 @@ class Commands:
         """Opens the session if need be. An interruption cancels what the call has started."""
         channel, self.used = self.channel(), True
         try:
+            await _sessions.prepare(channel)
             try:
                 return await channel.call(method, dict(params), undo=True)
             except (UnknownSession, OwnerClosed):
@@ -140,7 +142,7 @@ class Commands:
             "body": bodies.encode(command)[0],
             "title": line[:_TITLE_LENGTH] or "(blank)",
             "meta": {"adapter": settings.tag},
-            "time_limit": timeout,
+            "time_limit": timeout and min(timeout, _LONGEST_TIME),
             "linger": LINGER,
             "caller": settings.caller,
             **settings.limits,
@@ -148,12 +150,26 @@ class Commands:
             **({"key": call.next_key(command)} if call and settings.named else {}),
         }
 
-    async def result(self, method: str = "run", /, **params: Any) -> Result:
-        """The result of a `run` or an `await`, also if the command failed."""
+    async def run(self, *, limit: int, encoding: str = "text", **params: Any) -> Result:
+        """The result, also of a command that failed."""
         try:
-            return cast(Result, await self.call(method, **params))
+            return cast(Result, await self.call("run", limit=limit, encoding=encoding, **params))
         except WorkerFailed as failure:
             return cast(Result, failure.data["result"])
+        except Claimed as claimed:  # by a cancel, such as that of a run which is now resumed
+            row = await self.call("worker", id=claimed.data["id"])
+        if not isinstance(row.state, Done):
+            row = await self.call("cancel", id=row.id)  # this only waits for its end
+        stdout, stderr = [await self._read(row.id, name, limit, encoding) for name in STREAMS]
+        return Result(row.id, row.title, row.elapsed, stdout, stderr, row.state.outcome, row.waited)
+
+    async def _read(self, worker: int, stream: str, limit: int, encoding: str) -> Output:
+        """The start and the end of a stream, as a result has them."""
+        read = functools.partial(self.call, "read", id=worker, stream=stream, encoding=encoding)
+        head = await read(limit=limit // 2)
+        start = max(head.next, head.size - limit // 2)
+        tail = await read(offset=start, limit=limit // 2)
+        return Output(head.data, head.size, start - head.next + head.dropped, tail.data)
 
     async def cancel_all(self) -> None:
         """Stop this adapter's commands, and what they left running."""
@@ -169,6 +185,9 @@ class Adapter:
         self._settings = Settings(name, cwd, given)
         self._blocking = Commands(self._settings, BlockingTransport)
         self._async = Commands(self._settings, AsyncTransport)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._settings.cwd!r})"
 
     @property
     def session(self) -> str:

@@ -20,12 +20,14 @@ from brood.endpoint import Endpoint
 _CAP = 1024  # a framework's own shell has no cap, and one process may run many agents
 
 _transports: dict[tuple[TransportClass, str, str], Transport] = {}
+_opened: set[str] = set()
+"""The addresses of the engines on which this process has opened its own session."""
 _untethered: dict[str, Endpoint] = {}
 """By address, the engines that cannot see this process end."""
 _loops = weakref.WeakSet[asyncio.AbstractEventLoop]()
 """Those that may hold a connection. A framework's `run_sync` keeps its loop until the exit."""
-os.register_at_fork(after_in_child=_loops.clear)
-os.register_at_fork(after_in_child=_untethered.clear)
+for _state in (_opened, _untethered, _loops):
+    os.register_at_fork(after_in_child=_state.clear)
 
 
 def own_session() -> str:
@@ -55,13 +57,21 @@ def forget(channel: Channel) -> None:
             _transports.pop(name, None)
 
 
+async def prepare(channel: Channel) -> None:
+    """Tether the process's own session, even if a UI or a toolbox has already opened it by name."""
+    if channel.session == own_session() and channel.transport.endpoint.address not in _opened:
+        await open_session(channel)
+
+
 async def open_session(channel: Channel) -> None:
     if channel.session != own_session():  # others may share it, so its policy is left as it is
         await channel.call("session.open", {})
         return
     row = await channel.call("session.open", {"tether": True, "policy": {"cap": _CAP}})
+    endpoint = channel.transport.endpoint
+    _opened.add(endpoint.address)
     if row.tether is None:
-        _untethered[channel.transport.endpoint.address] = channel.transport.endpoint
+        _untethered[endpoint.address] = endpoint
 
 
 @atexit.register

@@ -10,17 +10,17 @@ BYTES_PER_CHARACTER = 4
 
 
 def timed_out(result: Result) -> bool:
-    return _reason(result) == "timed_out"
+    return reason(result) == "timed_out"
 
 
 def unusual_ending(result: Result) -> str:
     """A sentence for what an exit code does not tell, such as a cancel by a person; else empty."""
-    if isinstance(result.outcome, Ok) or _reason(result) in ("status", "signal", "timed_out"):
+    if isinstance(result.outcome, Ok) or reason(result) in ("status", "signal", "timed_out"):
         return ""
     return f"brood: {describe(result.id, result.title, result.outcome)}\n"
 
 
-def _reason(result: Result) -> str | None:
+def reason(result: Result) -> str | None:
     return result.outcome.error.reason if isinstance(result.outcome, Err) else None
 
 

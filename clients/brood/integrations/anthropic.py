@@ -15,7 +15,14 @@ from brood.integrations._commands import (
     check_timeout,
 )
 from brood.integrations._extras import needs_extra
-from brood.integrations._text import BYTES_PER_CHARACTER, fit, timed_out, unusual_ending, with_line
+from brood.integrations._text import (
+    BYTES_PER_CHARACTER,
+    fit,
+    reason,
+    timed_out,
+    unusual_ending,
+    with_line,
+)
 from brood_protocol.data import Ok, Result
 
 with needs_extra("anthropic"):
@@ -87,7 +94,10 @@ class _BashTool(Adapter):
             params |= self._settings.place()
             await self._free_abandoned(commands, shells)
         limit = self._max_output * BYTES_PER_CHARACTER
-        result = await commands.result(**params, shell=shell, limit=limit, encoding="clean")
+        result = await commands.run(**params, shell=shell, limit=limit, encoding="clean")
+        if not exists and reason(result) == "spawn":  # or the shell would move to a parent of `cwd`
+            await self._clean_up(commands)
+            raise ToolError(f"bash: cannot start in {self._settings.cwd}; check that it exists")
         self._has_shell = exists or result.cwd is not None
         return result
 

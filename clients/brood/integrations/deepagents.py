@@ -124,7 +124,7 @@ class BroodBackend(Adapter, BaseSandbox):
         try:
             params = commands.describe(["/bin/sh", "-c", command], seconds, call, title=command)
             params |= self._settings.place() | (NO_POOL if self._for_file_tool else {})
-            result = await commands.result(**params, merge=True, limit=limit)
+            result = await commands.run(**params, merge=True, limit=limit)
         except (BroodError, ConnectionError) as error:
             return ExecuteResponse(f"Error executing command ({type(error).__name__}): {error}", 1)
         truncated = bool(result.stdout.omitted)

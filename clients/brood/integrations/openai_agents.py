@@ -3,6 +3,8 @@
 import os
 from typing import Unpack
 
+from brood.endpoint import Unreachable
+from brood.errors import BroodError
 from brood.integrations._commands import (
     Adapter,
     Options,
@@ -12,7 +14,7 @@ from brood.integrations._commands import (
 )
 from brood.integrations._extras import needs_extra
 from brood.integrations._text import BYTES_PER_CHARACTER, fit, timed_out, unusual_ending, with_line
-from brood.status import status_of
+from brood.status import OWN_ERROR, status_of
 from brood_protocol.data import Result
 
 with needs_extra("openai-agents"):
@@ -46,24 +48,28 @@ class BroodExecutor(Adapter):
         room = self._max_output if asked is None else min(max(asked, 0), self._max_output)
         milliseconds = action.timeout_ms or 0
         timeout = milliseconds / 1000 if milliseconds > 0 else self._timeout
-        results = []
+        results: list[Result] = []
+        refused: list[ShellCommandOutput] = []
         for command in action.commands:
-            params = self._async.describe(command, timeout, call) | self._settings.place()
-            results.append(await self._async.result(**params, limit=room * BYTES_PER_CHARACTER))
-            if timed_out(results[-1]) or unusual_ending(results[-1]):
+            try:
+                params = self._async.describe(command, timeout, call) | self._settings.place()
+                results.append(await self._async.run(**params, limit=room * BYTES_PER_CHARACTER))
+            except (BroodError, Unreachable, ValueError) as error:
+                # Raising would hide from the model that the commands before this one have run.
+                failed = ShellCallOutcome("exit", OWN_ERROR)
+                refused.append(ShellCommandOutput("", f"brood: {error}\n", failed, command))
+            if refused or timed_out(results[-1]) or unusual_ending(results[-1]):
                 break
         # The SDK would cut the end off, where errors usually are, so all is made to fit here.
-        ending = unusual_ending(results[-1]) if results else ""
-        texts = fit(results, max(room - len(ending) - bool(ending), 0))
-        output = [
-            ShellCommandOutput(
-                stdout, with_line(stderr, unusual_ending(result)), _outcome(result), command
-            )
-            for command, result, (stdout, stderr) in zip(
-                action.commands, results, texts, strict=False
+        notes = [*map(unusual_ending, results), *(output.stderr for output in refused)]
+        texts = fit(results, max(room - sum(len(note) + 1 for note in notes if note), 0))
+        ran = [
+            ShellCommandOutput(stdout, with_line(stderr, note), _outcome(result), command)
+            for command, result, (stdout, stderr), note in zip(
+                action.commands, results, texts, notes, strict=False
             )
         ]
-        return ShellResult(output, max_output_length=asked)
+        return ShellResult(ran + refused, max_output_length=asked)
 
 
 def _outcome(result: Result) -> ShellCallOutcome:

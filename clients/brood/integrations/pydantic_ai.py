@@ -123,7 +123,7 @@ class BroodWorkspace(Adapter, AbstractCapability[Any]):
         if not (self._working_dir and here and os.path.isdir(self._working_dir)):
             params = self._async.describe(["/bin/sh", "-c", "pwd -P"], None, title="pwd -P")
             params |= self._settings.place(self._working_dir) | NO_POOL
-            result = await _to_the_end(self._async.result(**params))
+            result = await _to_the_end(self._async.run(**params, limit=_INLINE))
             if status_of(result.outcome):
                 raise WorkspaceUnavailableError(unusual_ending(result) or result.stderr.data)
             self._working_dir, self._attached = result.stdout.data.removesuffix("\n"), True
@@ -168,7 +168,7 @@ class BroodWorkspace(Adapter, AbstractCapability[Any]):
         """Each repeat of the `run`, under its key, waits again for the same command."""
         while True:
             try:
-                return await self._async.result(**params, timeout=_SIZE_CHECK, limit=_INLINE)
+                return await self._async.run(**params, timeout=_SIZE_CHECK, limit=_INLINE)
             except Timeout as waiting:
                 if waiting.sample and self._is_too_long(waiting.sample):
                     await self._async.call("cancel", id=waiting.sample.id, keep=True)
