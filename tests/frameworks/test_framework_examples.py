@@ -10,7 +10,13 @@ from agents.testing import ScriptedModel, assistant_message, function_call
 
 from brood.integrations.deepagents import BroodBackend
 from rig import PATIENCE, ROOT
-from scripted_agents import anthropic_client, harness, langchain_model, pydantic_ai_model, shell_call
+from scripted_agents import (
+    anthropic_client,
+    harness,
+    langchain_model,
+    pydantic_ai_model,
+    shell_call,
+)
 
 pytestmark = pytest.mark.anyio
 

@@ -1,9 +1,7 @@
 """What every adapter adds, as the model of each framework's real agent loop sees it."""
 
 import asyncio
-import contextlib
 import functools
-import multiprocessing
 import os
 import re
 

@@ -30,7 +30,7 @@ def examples():
         text = text_of(page)
         for block in FENCE.finditer(text):
             indent, language, code = block.groups()
-            if language in RUNNERS:
+            if language in RUNNERS and "brood.integrations" not in code:  # see tests/frameworks
                 yield pytest.param(
                     RUNNERS[language],
                     re.sub(f"(?m)^{indent}", "", code),
