@@ -50,6 +50,7 @@ def test_later_output_is_read_until_the_streams_end(engine, gate):
 
 
 @pytest.mark.parametrize("options", [{}, {"retries": 1}], ids=["plain", "retried"])
+@pytest.mark.slow
 def test_later_output_can_be_waited_for_and_survives_a_crash(engine, new_gate, options):
     first, second = new_gate(), new_gate()
     body = f"echo early; ({first.wait}; seq 5000; echo late >&2; {second.wait}; echo last) &"

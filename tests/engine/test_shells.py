@@ -267,6 +267,7 @@ def test_the_directory_is_a_path_used_afresh_with_its_links(sh, tmp_path):
     assert sh("pwd; ls") == f"{tmp_path}/link\nnew"
 
 
+@pytest.mark.slow
 def test_the_callers_own_start_up_variables_do_not_stop_the_state(engine, tmp_path):
     (tmp_path / "env").write_text("from_file=yes\n")
     cases = [{"BASH_ENV": str(tmp_path / "env")}, {"POSIXLY_CORRECT": "1"}, {"SHELLOPTS": "posix"}]
@@ -278,6 +279,7 @@ def test_the_callers_own_start_up_variables_do_not_stop_the_state(engine, tmp_pa
     assert sh("printenv a.b") == "c"
 
 
+@pytest.mark.slow
 def test_a_virtual_environment_is_activated_and_left(sh, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "v"], check=True)
     path = sh("echo $PATH")
@@ -311,6 +313,7 @@ def test_a_reset_forgets_the_state_and_what_is_still_running(engine, sh, gate):
 
 
 @pytest.mark.parametrize("profile", [". ~/.bashrc", ""], ids=["reads bashrc", "does not"])
+@pytest.mark.slow
 def test_login_reads_the_start_up_files_once_and_the_callers_variables_win(
     engine, tmp_path, profile
 ):
@@ -331,6 +334,7 @@ def test_login_reads_the_start_up_files_once_and_the_callers_variables_win(
     assert path.startswith("/mine:/usr/bin:/bin:") and "/new" in path.split(":")
 
 
+@pytest.mark.slow
 def test_login_takes_the_exported_variables_of_another_shell(engine, tmp_path):
     (tmp_path / ".profile").write_text("echo noise; export B='two\nlines'; local_only=1")
     env = {"HOME": str(tmp_path), "SHELL": shutil.which("dash")}
@@ -340,6 +344,7 @@ def test_login_takes_the_exported_variables_of_another_shell(engine, tmp_path):
     assert Shell(engine)('echo "$B$local_only"') == "two\nlines"
 
 
+@pytest.mark.slow
 def test_start_up_files_that_do_not_finish_are_an_error_and_leave_a_usable_shell(engine, tmp_path):
     (tmp_path / ".profile").write_text("exec true")
     env = {"HOME": str(tmp_path), "SHELL": "/bin/bash"}

@@ -125,6 +125,7 @@ def test_the_screen_is_the_same_after_a_resize_a_restart_and_the_end(engine):
     assert engine.call("screen", id=worker) == before
 
 
+@pytest.mark.slow
 def test_the_screen_and_the_mode_are_right_after_a_flood(engine):
     worker = engine.spawn(f"printf '\\e[?1h'; seq 400000; {RAW}; echo end; cat -v", pty={"rows": 3})
     engine.call("wait_for", id=worker, pattern="end", offset=3_000_000)
@@ -192,6 +193,7 @@ def test_a_query_is_seen_once_wherever_a_read_cuts_it():
         assert shown(fed(kept)) == "ab"
 
 
+@pytest.mark.slow
 def test_a_program_that_asks_without_end_and_never_reads_is_not_held_up(engine):
     body = f"{RAW}; yes $'\\e[6n' | head -n 50000; echo done"
 
