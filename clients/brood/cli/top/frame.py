@@ -9,9 +9,10 @@ from brood.cli.table import Styled, format_line, format_rows
 from brood.cli.top.tree import Entry
 from brood_common.text import format_duration
 
-_COLUMNS = ("work", "state", "age", "cpu", "memory", "ports", "notes", "timeline", "output")
+_COLUMNS = "work session state age cpu memory ports notes timeline output".split()
+_CUT_FIRST = ("session", "state", "notes", "output")
 _BLANK = dict.fromkeys(_COLUMNS)
-_ROOM_FOR_TIMELINE = 100
+_WIDE = 100  # a narrower table has no timeline and no output
 
 
 class Overview:
@@ -36,9 +37,9 @@ class Overview:
 
     def lines(self, shown: list[Entry], last_lines: dict[int, str], width: int) -> list[str]:
         """The summary, the headings, and one for each entry."""
-        length = max(width // 10, 12) if width >= _ROOM_FOR_TIMELINE else 0
+        length = max(width // 10, 12) if width >= _WIDE else 0
         records = [self._record(entry, last_lines, length) for entry in shown]
-        table = format_rows(records, width, "", ("notes", "output")) if records else []
+        table = format_rows(records, width, "", _CUT_FIRST) if records else []
         return [format_line(self._summary, width), *table]
 
     def _record(self, entry: Entry, last_lines: dict[int, str], length: int) -> Json:
@@ -54,6 +55,7 @@ class Overview:
         if entry.kind == "gather":
             record["state"] = Styled("gather", "dim")
             return record
+        record["session"] = None if entry.branches else row["session"]  # unless the tree shows it
         state = record["state"] = self._states[worker]
         record["age"], record["notes"] = format_duration(row["elapsed"]), notes_on(row) or None
         if worker in self._stats:
@@ -61,7 +63,7 @@ class Overview:
             del record["procs"]
         if length:
             record["timeline"] = Styled(self._bar(row, length), state.style)
-        if line := last_lines.get(worker):
+        if length and (line := last_lines.get(worker)):
             record["output"] = Styled(line.expandtabs(1), "dim")
         return record
 

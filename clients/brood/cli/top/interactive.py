@@ -96,7 +96,7 @@ class _Screen:
         stats = self._meter.sample()
         self._overview = Overview(entries, stats)
         if field := _ORDERS[self._orders[0]]:
-            entries = [Entry("worker", row, f"{row['session']} ") for row in self._overview.workers]
+            entries = [Entry("worker", row) for row in self._overview.workers]
             entries.sort(key=lambda entry: -(stats.get(entry.row["id"], {}).get(field) or 0))
         self._entries = entries
         if selected:

@@ -31,7 +31,7 @@ export function render() {
       ".heading",
       {},
       h(`span.tag.${tone}`, {}, word),
-      h("h2", {}, row.title),
+      h("h2", { title: row.title }, row.title),
       h("a.button", { href: zoom, title: "Show what ran while it did (z)" }, "Zoom"),
       isLive(row) &&
         button(".danger", "cancel", { title: "Cancel it (x)" }, row.settled ? "Stop" : "Cancel"),

@@ -23,12 +23,12 @@ let mustReveal = Boolean(cursor);
 list.addEventListener("scroll", draw, { passive: true });
 new ResizeObserver(draw).observe(list);
 
-/** @returns {number} how many lines there are */
-export function render() {
+/** @param {(lines: number) => void} renderAround fills the rest of the page, and so sizes the list */
+export function render(renderAround) {
   const top = Math.floor(list.scrollTop / HEIGHT);
   const topKey = lines[top]?.key;
   ({ lines, axis } = arrange());
-  document.body.classList.toggle("no-lines", !lines.length);
+  renderAround(lines.length);
   const { labels, style } = marks(axis);
   const isHistory = route.isHistory();
   patch(
@@ -53,7 +53,6 @@ export function render() {
     mustReveal = false;
   }
   draw();
-  return lines.length;
 }
 
 export const current = () => lines.find((line) => line.key === cursor);
@@ -149,7 +148,7 @@ function element(line, index) {
       ...tags(line, row),
     ),
     h(".id", {}, String(row.id)),
-    h(`.state.${tone}`, {}, word),
+    h(`.state.${tone}`, { title: word }, word),
     h(".time", {}, duration(row.elapsed)),
     h(
       `.cpu${share && share >= 0.5 ? ".high" : ""}`,

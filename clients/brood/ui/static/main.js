@@ -38,7 +38,7 @@ const selectedRow = () => (typeof data.selected === "string" ? null : data.selec
 
 function render() {
   details.render();
-  overview.render(list.render());
+  list.render(overview.render);
   output.show(selectedRow());
 }
 

@@ -44,6 +44,7 @@ export function render(lines) {
     : `${unseen.length ? `(${unseen.length}) ` : ""}Brood`;
   document.body.dataset.view = route.isHistory() ? "history" : "live";
   document.body.classList.toggle("offline", Boolean(data.offline));
+  document.body.classList.toggle("no-lines", !lines);
   patch(byId("views"), viewLink("", "Live"), viewLink("history", "History"));
   patch(byId("connection"), ...connection());
   patch(byId("totals"), ...(data.loaded ? totals(rows) : []));

@@ -90,7 +90,7 @@ export function stateOf({ state, service, ready }) {
     signal,
     spawn: "not started",
     exception: type,
-    dependency: "skipped",
+    dependency: "dependency failed",
   };
   const word = words[reason] ?? reason.replaceAll("_", " ");
   return { word, tone: reason === "cancelled" ? "stopped" : "failed", more: message };
