@@ -47,6 +47,7 @@ class Error(Record, frozen=True):
     """A failure. `worker` and `command` say where it arose, also when an owner passes it on.
 
     For `dependency` they name the worker that did not succeed. `by` says who cancelled it.
+    `exit_status` is a service's own, which can be 0 although `status` never is.
     """
 
     reason: Reason
@@ -58,6 +59,7 @@ class Error(Record, frozen=True):
     type: str | None = None
     traceback: str | None = None
     by: str | None = None
+    exit_status: int | None = None
 
 
 class Ok(Tagged, frozen=True, tag="ok"):

@@ -24,6 +24,7 @@ def _predicate(worker: int, outcome: Outcome) -> str:
     error = outcome.error
     if error.reason == "dependency":
         return f"failed because {error.message}"
+    how = f"by {error.signal}" if error.signal else f"with status {error.exit_status}"
     what = {
         "status": f"failed with status {error.status}",
         "signal": f"was killed by {error.signal}",
@@ -32,7 +33,7 @@ def _predicate(worker: int, outcome: Outcome) -> str:
         "cancelled": f"was cancelled by {error.by}" if error.by else "was cancelled",
         "timed_out": "timed out",
         "out_of_memory": "ran out of memory",
-        "service_ended": "is a service, and ended by itself",
+        "service_ended": f"is a service, and ended {how}",
     }[error.reason]
     return _blame(worker, error.worker, error.command, what)
 

@@ -99,7 +99,7 @@ def test_a_gather_ends_as_soon_as_its_service_does_and_says_why(engine, gate, re
 
         status, _, stderr = finish(gather)
     assert (status, sleepers()) == (3, [])
-    assert b"(db) is a service, and ended by itself" in stderr
+    assert b"(db) is a service, and ended with status" in stderr
     assert stderr.endswith(b"brood: disk full\n")
 
 

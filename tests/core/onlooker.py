@@ -65,9 +65,8 @@ class Seen:
             return True  # a partial result is one that the canceller asked to keep
         lost_a_race = self.named and self.owner.kind == "first_of" and not self.joined
         was_retried = self.named and self.owner.kind == "retry" and not self.joined
-        return self.named and (
-            (lost_a_race and isinstance(self.owner.outcome, Ok)) or was_retried or self.owner.heard
-        )
+        was_beaten = lost_a_race and any(isinstance(s.outcome, Ok) for s in self.owner.children)
+        return self.named and (was_beaten or was_retried or self.owner.heard)
 
     @property
     def is_news(self):

@@ -384,10 +384,11 @@ class Core(RuleBasedStateMachine):
         if stopping:
             shutdown.stop_everything(self.registry, Stopped("engine_stopped"), keep_queued)
             self.commit()
+        self.pass_time(0)
         before = snapshot(self.registry)
         self.reload()
         advance.resume(self.registry)
-        self.commit()
+        self.pass_time(0)
         assert snapshot(self.registry) == before
 
     @rule()

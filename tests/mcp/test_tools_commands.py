@@ -79,7 +79,7 @@ def test_fail_on_ends_a_wait_and_a_service_that_exits_has_failed(model):
     quitter = model.run("cat", service=True)
 
     assert broken.failed and "`fail_on`" in broken.status and broken.output == "ERROR"
-    assert quitter.failed and "service ended with status 0" in quitter and "stdin" in quitter
+    assert quitter.failed and "ended with status 0" in quitter and "stdin" in quitter
 
 
 def test_a_pooled_command_waits_its_turn(engine, model):

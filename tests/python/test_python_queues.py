@@ -149,7 +149,7 @@ def test_an_error_that_leaves_a_gather_names_the_service_that_stopped_it(sync, g
         sync.run(f"touch {gate.path}; {FOREVER}")
 
     [note] = raised.value.__notes__
-    assert "(db) is a service, and ended by itself" in note and note.endswith("disk full")
+    assert "(db) is a service, and ended with status" in note and note.endswith("disk full")
 
 
 def test_a_slow_reader_skips_no_attempt(engine, sync, gate, tmp_path):

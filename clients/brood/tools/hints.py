@@ -52,5 +52,5 @@ def _quit_cleanly(row: WorkerRow) -> bool:
         return False
     outcome = row.state.outcome
     if isinstance(outcome, Err) and outcome.error.reason == "service_ended":
-        return wording.how_service_ended(outcome.error).endswith(" 0")
+        return outcome.error.exit_status == 0
     return not wording.failed(row)

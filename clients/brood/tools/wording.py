@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from brood_common.text import format_duration, printable
-from brood_protocol.data import Done, Err, Error, Ok, Outcome, Process, Queued, Stopping, WorkerRow
+from brood_protocol.data import Done, Ok, Outcome, Process, Queued, Stopping, WorkerRow
 from brood_protocol.endings import describe
 
 
@@ -42,16 +42,9 @@ def status(row: WorkerRow, titled: bool = True, ports: Sequence[int] = ()) -> st
 
 def ending(worker: int, title: str, outcome: Outcome, elapsed: float) -> str:
     ended = clip(describe(worker, _title(title), outcome), 400)
-    if isinstance(outcome, Err) and outcome.error.reason == "service_ended":
-        ended = f"worker {worker} ({_title(title)}) failed: {how_service_ended(outcome.error)}"
     return (
         ended + (" with status 0" if isinstance(outcome, Ok) else "") + _time(" after {}", elapsed)
     )
-
-
-def how_service_ended(error: Error) -> str:
-    """Its `status` is 1 also where the command gave 0, so only the message has the real one."""
-    return error.message.partition(";")[0]
 
 
 def notice(worker: int, title: str, outcome: Outcome, elapsed: float) -> str:

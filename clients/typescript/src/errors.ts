@@ -184,7 +184,6 @@ export function errorFor({ message, data }: RpcError, method = "", encoding?: un
   const plain = message.startsWith(`${method}: `) ? message.slice(method.length + 2) : message;
   const text = advice ? `${data.cause}; ${advice}` : plain;
   if (data.kind === "timeout" && method === "run" && data.sample) {
-    // The engine says to call again, but with a new key that would run the command twice.
     const { id } = data.sample;
     return new Timeout(
       `worker ${id} goes on past the timeout; worker(${id}) gives its handle`,

@@ -130,6 +130,7 @@ export interface Err {
 /**
  * A failure. `worker` and `command` say where it arose, also when an owner passes it on.
  * For `dependency` they name the worker that did not succeed. `by` says who cancelled it.
+ * `exit_status` is a service's own, which can be 0 although `status` never is.
  */
 export interface Failure {
   reason: "cancelled" | "dependency" | "exception" | "out_of_memory" | "service_ended" | "signal" | "spawn" | "status" | "timed_out";
@@ -141,6 +142,7 @@ export interface Failure {
   type?: string | undefined;
   traceback?: string | undefined;
   by?: string | undefined;
+  exit_status?: number | undefined;
 }
 
 /** Pass `next` as `after` to go on. `gap` is true if some events had expired. */

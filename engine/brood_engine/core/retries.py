@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from brood_engine.core import claims, factory, transitions
-from brood_engine.core.model import Schedule, is_failure
+from brood_engine.core.model import Schedule
 from brood_engine.core.registry import Registry
 from brood_engine.core.worker import Worker
 from brood_protocol.data import Err, Exited, Outcome
@@ -33,7 +33,7 @@ def attempt_settled(registry: Registry, worker: Worker, attempt: Worker, outcome
         pause = _FIRST_PAUSE * 2 ** min(worker.attempts - 1, 16)
         transitions.wait_to_retry(registry, worker, min(pause, _LONGEST_PAUSE))
         return
-    if worker.stop and is_failure(outcome) and not transitions.is_mere_stop(attempt, worker):
+    if worker.stop and attempt.failed_unobserved and not transitions.is_mere_stop(attempt, worker):
         claims.blame(registry, worker, attempt)  # the worker's own outcome will be its stop
     worker.pid, worker.host = attempt.pid, attempt.host
     worker.killed, worker.sizes = attempt.killed, attempt.sizes

@@ -156,15 +156,15 @@ def _ending(store: Store, worker: Worker, report: Report) -> Outcome:
 
 
 def _service_ended(store: Store, worker: Worker, ending: Outcome) -> Err:
-    status, how, name = 1, "with status 0", None
+    status, name = 0, None
     if isinstance(ending, Err):
         status, name = ending.error.status, ending.error.signal
-        how = f"by {name}" if name else f"with status {status}"
     elif isinstance(ending, Exited):
-        status, how = ending.status, f"with status {ending.status}"
+        status = ending.status
+    how = f"by {name}" if name else f"with status {status}"
     last = store.outputs.tail(worker).rstrip()
     message = f"the service ended {how}" + (f"; its last output:\n{last}" if last else "")
-    return failure(worker, "service_ended", status, message, signal=name)
+    return failure(worker, "service_ended", status or 1, message, signal=name, exit_status=status)
 
 
 def _replied(store: Store, worker: Worker, text: bytes) -> Outcome:

@@ -27,7 +27,10 @@ async def collect(
 ) -> Result:
     """Wait for one worker's result, unless an earlier try has `taken` it."""
     engine = call.engine
-    call.limit(params.timeout)
+    if isinstance(params, p.Run):  # calling again with no key would run the command twice
+        call.limit(params.timeout, f"await worker {worker.id}, which goes on")
+    else:
+        call.limit(params.timeout)
     with engine.outputs.reading([worker.id]):
         try:
             if not taken:

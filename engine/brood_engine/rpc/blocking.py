@@ -47,12 +47,10 @@ class BlockingCall:
         if self._timer:
             self._timer.cancel()
 
-    def limit(self, timeout: float | None) -> None:
+    def limit(self, timeout: float | None, advice: str = "call again") -> None:
         """From now on, whatever still blocks after `timeout` raises Timeout."""
         if timeout is not None:
-            error = _TimeIsUp(
-                f"still waiting after {timeout:g} s; that harms nothing, so call again"
-            )
+            error = _TimeIsUp(f"still waiting after {timeout:g} s; that harms nothing, so {advice}")
             self._timer = self.engine.loop.call_later(timeout, self.interrupt, error)
 
     @contextlib.contextmanager
