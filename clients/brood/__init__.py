@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from brood import aio
     from brood._api.blocking import Events, Gather, Handle, Session, current, session
     from brood._api.bodies import Body, Call, FirstOf, Par, call
-    from brood._api.result import Piece, Result
+    from brood._result import Piece, Result
     from brood.body import Cancelled, cancelled
     from brood.endpoint import Unreachable
     from brood.errors import (
@@ -38,7 +38,7 @@ else:
     _MODULES = {
         "brood._api.blocking": ("Events", "Gather", "Handle", "Session", "current", "session"),
         "brood._api.bodies": ("Body", "Call", "FirstOf", "Par", "call"),
-        "brood._api.result": ("Piece", "Result"),
+        "brood._result": ("Piece", "Result"),
         "brood.body": ("Cancelled", "cancelled"),
         "brood.endpoint": ("Unreachable",),
         "brood_protocol": ("__version__",),

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from brood._api.result import Result
 from brood._core.refusal import Refused, with_advice
+from brood._result import Result
 from brood_common.text import printable
 from brood_protocol import data, errors
 from brood_protocol.endings import describe

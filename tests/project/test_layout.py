@@ -37,11 +37,6 @@ ENGINE_LAYERS = [  # from the bottom; a part imports only from layers below its 
 PURE = {"__future__", "collections", "dataclasses", "enum", "functools", "heapq", "itertools"}
 PURE |= {"bisect", "math", "msgspec", "os.path", "shlex", "typing"}
 
-# Imports that close a circle, and are still to be removed.
-KNOWN_CIRCLES = {
-    ("brood.errors", "brood._api.result"),
-}
-
 
 @functools.cache
 def modules():
@@ -76,7 +71,7 @@ def imports():
 
 
 def own_imports():
-    return {pair for pair in imports() - KNOWN_CIRCLES if top(pair[1]) in PACKAGES}
+    return {pair for pair in imports() if top(pair[1]) in PACKAGES}
 
 
 def top(name):
@@ -118,12 +113,6 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_no_folders_import_each_other_in_a_circle():
     assert circle(as_siblings(*pair) for pair in own_imports()) is None
-
-
-@pytest.mark.xfail(strict=True, reason="it closes a circle")
-@pytest.mark.parametrize("pair", sorted(KNOWN_CIRCLES), ids=" -> ".join)
-def test_a_known_circle_is_gone(pair):
-    assert pair not in imports()
 
 
 def test_packages_import_one_way():

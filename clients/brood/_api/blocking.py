@@ -8,8 +8,8 @@ from brood._api import events, handle, scope
 from brood._api import session as sessions
 from brood._api.bodies import Body, T, T_co, U
 from brood._api.options import GatherOptions, SessionOptions, SpawnOptions, WatchOptions
-from brood._api.result import Piece, Result
 from brood._core.transport import run_sync
+from brood._result import Piece, Result
 from brood._transport.blocking import BlockingTransport
 from brood.errors import BroodError
 from brood_protocol.data import Stream

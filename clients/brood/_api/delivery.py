@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, TextIO
 
 from brood._api.channel import Channel
-from brood._api.result import Result
 from brood._core import output
 from brood._core.cleanup import or_abandon
 from brood._core.refusal import Json
+from brood._result import Result
 from brood.errors import OutputLost, WorkerFailed, from_refusal, translated
 from brood_common.text import printable
 

@@ -8,8 +8,8 @@ from brood._api import delivery
 from brood._api.bodies import Body, Par, T_co
 from brood._api.channel import Channel, Identified
 from brood._api.restore import AsEach, Restore
-from brood._api.result import Piece, Result
 from brood._core.output import OutputReader
+from brood._result import Piece, Result
 from brood.errors import translated
 from brood_protocol import data
 from brood_protocol.data import Written

@@ -10,9 +10,9 @@ from brood._api.channel import Channel, Identified, current_gathers
 from brood._api.handle import Handle, restored
 from brood._api.options import GatherOptions, SpawnOptions, WatchOptions
 from brood._api.restore import Restore
-from brood._api.result import Result
 from brood._core.cleanup import clean_up, halt_gather
 from brood._core.refusal import Json
+from brood._result import Result
 from brood.endpoint import Unreachable
 from brood.errors import WorkerFailed
 

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 from brood._api.handle import Handle
 from brood._api.restore import as_is
-from brood._api.result import Result
 from brood._core.cleanup import cancel_all, clean_up
+from brood._result import Result
 from brood.errors import Conflict
 from brood.integrations._commands import NO_POOL, Commands
 from brood_protocol.endings import describe
