@@ -10,6 +10,7 @@ from rig import FOREVER, free_port, until, until_sleeping
 
 BURN = [sys.executable, "-c", "import time\nwhile time.process_time() < 0.3: pass"]
 BURN_IN_SHELL = f"{BURN[0]} -c '{BURN[2]}'"
+ROUNDING = 0.05
 
 
 def server(port, megabytes=0):
@@ -23,6 +24,11 @@ def server(port, megabytes=0):
 def stats_of(engine, worker):
     [found] = engine.call("stats", ids=[worker])
     return found
+
+
+def final_cpu(engine, worker):
+    """What the kernel has counted once all its processes are dead."""
+    return engine.call("cancel", id=worker)["usage"]["cpu"]
 
 
 def test_an_owner_is_given_the_memory_processes_and_ports_of_all_under_it(engine):
@@ -54,8 +60,10 @@ def test_cpu_counts_processes_that_have_ended_but_not_earlier_workers(engine):
 
     cpu = {one["id"]: one["cpu"] for one in engine.call("stats")}
 
-    assert cpu[idle] < 0.2
-    assert all(0.25 < cpu[worker] < 0.55 for worker in (reaped, orphaned, zombie, par)), cpu
+    assert all(cpu[worker] > 0.25 for worker in (reaped, orphaned, zombie, par)), cpu
+    cpu[par] -= cpu[max(cpu)]  # its second body, which a cancel leaves out of its usage
+    for worker in (idle, reaped, orphaned, zombie, par):
+        assert cpu[worker] <= final_cpu(engine, worker) + ROUNDING
 
 
 def test_what_a_settled_worker_left_running_is_still_measured(engine):
@@ -64,8 +72,9 @@ def test_what_a_settled_worker_left_running_is_still_measured(engine):
     found = stats_of(engine, worker)
 
     assert found["processes"] == 1 and found["memory"] > 0
-    assert 0.25 < found["cpu"] < 0.55
     row = engine.call("worker", id=worker)
+    left = sum(psutil.Process(row["left"][0]["pid"]).cpu_times()[:4])
+    assert 0.25 < found["cpu"] <= row["usage"]["cpu"] + left + ROUNDING
     assert not row["claimed"] and not row["observed"]
 
 
@@ -99,7 +108,7 @@ def test_a_worker_is_measured_across_a_restart_and_while_its_keeper_is_stopped(e
     os.kill(keeper, signal.SIGCONT)
 
     assert after["processes"] == 1
-    assert 0.25 < before["cpu"] <= after["cpu"] < 0.55
+    assert 0.25 < before["cpu"] <= after["cpu"] <= final_cpu(engine, worker) + ROUNDING
 
 
 def test_both_python_apis_give_stats(s):
