@@ -8,6 +8,8 @@ import base64
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
+import os
 import pickle
 import signal
 import subprocess
@@ -66,8 +68,8 @@ def wheels(tmp_path_factory):
 class Installed(Engine):
     """An engine in a venv of its own."""
 
-    def __init__(self, folder, wheel):
-        super().__init__(folder / "home")
+    def __init__(self, folder, wheel, *flags):
+        super().__init__(folder / "home", *flags)
         self.folder, self.python = folder, folder / "venv/bin/python"
         self.command = [self.python, *Engine.command[1:]]
         uv("venv", "--python", sys.executable, folder / "venv")
@@ -279,3 +281,26 @@ def test_work_under_way_goes_on_as_if_there_had_been_no_upgrade(wheels, expected
 
     for name in expected:
         assert as_in(seen[name], expected[name]) == expected[name], name
+
+
+def test_a_relay_of_the_released_version_keeps_its_workers_and_gets_no_more(wheels, home, gate):
+    installed = Installed(home.parent, wheels[0], "--ray", "local")
+    with leaving_no_process(), contextlib.closing(installed) as engine:
+        # The one that the other tests show to stay on loopback.
+        uv("pip", "install", "--python", engine.python, f"ray=={importlib.metadata.version('ray')}")
+        every_cpu = {"resources": {"cpus": len(os.sched_getaffinity(0))}}
+        script = f"echo $BROOD_HOME; {gate.wait}; head -1; seq 100000"
+        running = engine.start().spawn(script, stdin=True, **every_cpu)
+        engine.until_output(running, "\n")
+        queued = engine.spawn("echo $BROOD_HOME", **every_cpu)
+
+        engine.install(wheels[1])
+        engine.restart()
+
+        gate.open()
+        engine.call("write", id=running, data="typed\n")
+        results = engine.call("await_all", ids=[running, queued], limit=1 << 20)
+        (old_home, *rest), (new_home,) = (result["stdout"]["data"].split() for result in results)
+        assert rest == ["typed", *map(str, range(1, 100_001))] and old_home != new_home
+        engine.stop()
+        assert not os.path.exists(old_home) and "Traceback" not in engine.log()

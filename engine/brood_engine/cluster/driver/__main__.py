@@ -163,7 +163,8 @@ def main(home: str, address: str, *limits: str) -> NoReturn:
         engine.sendall(contract.pack(("", ("failed", " ".join(str(error).split())))))
         _exit(1)
     try:
-        uvloop.run(Driver(*map(int, limits)).run(engine))
+        # A copy, since the engine kills a driver that hangs up, before it could log an exception.
+        uvloop.run(Driver(*map(int, limits)).run(engine.dup()))
     except BaseException:
         traceback.print_exc()
     _exit(1)

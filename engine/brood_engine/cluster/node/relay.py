@@ -42,7 +42,7 @@ _SHORT_JOB = 0.003
 
 
 class Relay:
-    """Ray finds each method by name, so a driver cannot attach to a relay that has one it lacks."""
+    """To attach to a relay, a later driver needs its methods and their types by the same names."""
 
     def __init__(self, descriptor_limit: int) -> None:
         self._descriptor_limit = descriptor_limit
@@ -195,7 +195,8 @@ class Relay:
             if not worker.alive:
                 worker.link.listener = lambda link: None
                 self._pool.release(worker.link)
-                self._segments.delete([worker.id])
+                if os.path.exists(self._segments.folder(worker.id)):  # spares a thread's waking
+                    self._segments.delete([worker.id])
 
         worker.link.listener = release_if_dead
         if worker.alive:
