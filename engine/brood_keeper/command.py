@@ -6,7 +6,7 @@ import errno
 import os
 
 from brood_keeper.platform import limits, linux
-from brood_keeper.platform.spawn import Strings, spawn
+from brood_keeper.platform.spawn import spawn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 PAYLOAD = 3
 
-_last_environment: tuple[object, Strings, bytes] = (None, Strings(()), b"")
+_last_environment: tuple[object, dict[bytes, bytes]] = (None, {})
 
 
 class CannotStart(Exception):
@@ -31,9 +31,8 @@ def start(spec: CommandSpec, redirects: list[Redirect]) -> int:
     """
     argv, own_limits = spec["argv"], spec["limits"]
     enter(spec)
-    inherited, path = _inherited(spec)
-    environ = inherited, Strings([b"%b=%b" % entry for entry in spec["variables"].items()])
-    program = spec["program"] or _find(argv[0], path)
+    environ = environment(spec)
+    program = spec["program"] or _find(argv[0], environ.get(b"PATH", DEFAULT_PATH))
     try:
         with limits.ForChild(own_limits) as before_exec:
             try:
@@ -84,28 +83,26 @@ def nearest_directory(path: bytes) -> bytes | None:
 
 
 def environment(spec: CommandSpec) -> dict[bytes, bytes]:
-    """What the command inherits. Call it in the command's directory.
+    """The command's, good until the next call. Call it in the command's directory.
 
     PWD is made true, and `brood` is made to be found on PATH.
     """
-    env = linux.parse_environ(spec["environ"])
-    if env.get(b"PWD", spec["cwd"]) != spec["cwd"] and not _is_here(env[b"PWD"]):
-        env[b"PWD"] = os.path.normpath(spec["cwd"])
-    path = env.get(b"PATH", DEFAULT_PATH)
-    if not any(f[:1] == b"/" and os.access(f + b"/brood", os.X_OK) for f in path.split(b":")):
-        env[b"PATH"] = path + b":" + spec["bin"]
-    return env
-
-
-def _inherited(spec: CommandSpec) -> tuple[Strings, bytes]:
-    """`environment`, less the spec's `variables`, and its PATH."""
     global _last_environment
     key = spec["environ"], spec["cwd"], *spec["variables"]
     if key != _last_environment[0]:
-        env = environment(spec)
-        entries = [b"%b=%b" % entry for entry in env.items() if entry[0] not in spec["variables"]]
-        _last_environment = key, Strings(entries), env.get(b"PATH", DEFAULT_PATH)
-    return _last_environment[1:]
+        env = linux.parse_environ(spec["environ"])
+        if env.get(b"PWD", spec["cwd"]) != spec["cwd"] and not _is_here(env[b"PWD"]):
+            env[b"PWD"] = os.path.normpath(spec["cwd"])
+        path = env.get(b"PATH", DEFAULT_PATH)
+        for folder in path.split(b":"):
+            if folder[:1] == b"/" and os.access(folder + b"/brood", os.X_OK):
+                break
+        else:
+            env[b"PATH"] = path + b":" + spec["bin"]
+        _last_environment = key, env
+    env = _last_environment[1]
+    env |= spec["variables"]
+    return env
 
 
 def _is_here(path: bytes) -> bool:

@@ -31,8 +31,8 @@ _SPEC = contract.Spec(
         argv=[b"true"],
         payload=None,
         cwd=b"/",
-        environ=b"PATH=/usr/bin:/bin",
-        variables={},
+        environ=b"",
+        variables={b"N": b""},
         bin=b"/bin",
         umask=0o077,
         limits=None,
@@ -53,7 +53,8 @@ _fillers: list[object] = [None] * _MOST_FILLERS
 
 def warm_up(path: str, new_keeper: Callable[[bytes, _socket.socket], Keeper]) -> None:
     """Be a keeper a few times, at `path`. The caller must have no children."""
-    for _ in range(_WARM_UPS):
+    for number in range(_WARM_UPS):
+        _SPEC["command"]["environ"] = b"PATH=/usr/bin:/bin\0N=%d" % number  # else it is cached
         listener, engine = _socket.socket(_socket.AF_UNIX), _socket.socket(_socket.AF_UNIX)
         listener.bind(path + contract.UNBORN)
         listener.listen()

@@ -46,7 +46,6 @@ def execute(control: _socket.socket, state_dir: int) -> NoReturn:
     numbers = [b"%d" % number for number in (os.getpid(), keepers_group, *kept)]
     try:
         command.enter(spec)
-        environment = command.environment(spec) | spec["variables"]
-        os.execvpe(spec["argv"][0], [*spec["argv"], *numbers], environment)
+        os.execvpe(spec["argv"][0], [*spec["argv"], *numbers], command.environment(spec))
     finally:
         os._exit(1)  # the bodies are then started afresh, and each says what is wrong

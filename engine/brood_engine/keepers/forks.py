@@ -15,7 +15,7 @@ from brood_common.text import printable
 from brood_engine.keepers.exits import tend_child
 from brood_keeper.contract import CommandSpec
 from brood_keeper.platform import tree
-from brood_keeper.platform.spawn import Strings, spawn
+from brood_keeper.platform.spawn import spawn
 from brood_protocol.errors import Conflict
 
 KEEPER_ROOT = os.path.dirname(os.path.abspath(brood_keeper.__path__[0]))
@@ -30,10 +30,10 @@ def _command(module: str, descriptor_limit: int) -> list[bytes]:
     return [*map(os.fsencode, [sys.executable, "-P", "-S", "-X", "utf8", "-c", code, KEEPER_ROOT])]
 
 
-def _loader_variables() -> Strings:
+def _loader_variables() -> dict[bytes, bytes]:
     """The interpreter may need these in order to start. Commands inherit nothing from here."""
     names = (b"LD_LIBRARY_PATH", b"PYTHONHOME")
-    return Strings(b"%b=%b" % entry for entry in os.environb.items() if entry[0] in names)
+    return {name: value for name, value in os.environb.items() if name in names}
 
 
 async def detach(detacher: "Forks", command: CommandSpec) -> int:
@@ -136,8 +136,13 @@ class Forks(Requests):
         with contextlib.ExitStack() as undo, theirs:
             undo.enter_context(ours)
             log = LOG, os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            redirects = (0, theirs.fileno()), (1, (os.devnull, os.O_WRONLY)), (2, log)
-            pid = spawn(self._argv[0], self._argv, [_loader_variables()], redirects)
+            nowhere = os.devnull, os.O_WRONLY
+            pid = spawn(
+                self._argv[0],
+                self._argv,
+                _loader_variables(),
+                [(0, theirs.fileno()), (1, nowhere), (2, log)],
+            )
             undo.pop_all()
         ours.setblocking(False)
         self._control = ours

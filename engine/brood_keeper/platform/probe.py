@@ -104,7 +104,7 @@ def _report_trials(writer: int) -> None:
 def _try_spawning() -> str:
     os.close(linux.memory_file())
     try:
-        os.waitpid(spawn.spawn(b"/dev/null/missing", [b"missing"], [], []), 0)
+        os.waitpid(spawn.spawn(b"/dev/null/missing", [b"missing"], {}, []), 0)
     except NotADirectoryError:
         pass
     return ""

@@ -5,54 +5,65 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
-import sys
 
 from brood_keeper.platform.linux import fork, libc, signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
+    from typing import Any
 
     Redirect = tuple[int, int | tuple[str, int]]
     """A descriptor of the program's, and one of ours to copy there, or a path and flags to open."""
 
 _SETSIGDEF, _SETSIGMASK, _SETSID = 0x04, 0x08, 0x80
-_POINTER = ctypes.sizeof(ctypes.c_void_p)
+_SIGNALS = (*signal.valid_signals(),)
 _FILE_MODE = 0o600
 _FIRST_FREE = 10  # above any descriptor that is redirected
 
 _Opaque = ctypes.c_long * 128  # larger than any libc's attributes, file actions or signal set
 
-
-class Strings:
-    """C strings and their addresses. Making an environment's once saves much of a spawn's cost."""
-
-    __slots__ = ("_text", "pointers")
-
-    def __init__(self, strings: Iterable[bytes]) -> None:
-        strings = [*strings]
-        self._text = b"\0".join(strings)
-        address = ctypes.c_void_p.from_buffer_copy(ctypes.c_char_p(self._text)).value or 0
-        pointers = []
-        for string in strings:
-            pointers.append(address.to_bytes(_POINTER, sys.byteorder))
-            address += len(string) + 1
-        self.pointers = b"".join(pointers)
+_os_has_setsid = True
 
 
 def spawn(
     program: bytes,
-    argv: Iterable[bytes],
-    environ: Iterable[Strings],
-    redirects: Iterable[Redirect],
+    argv: list[bytes],
+    environ: dict[bytes, bytes],
+    redirects: list[Redirect],
     before_exec: Callable[[], None] | None = None,
 ) -> int:
     """The new pid. Raises OSError. `before_exec` costs a fork, and needs a single thread."""
-    arguments, end = Strings(argv), bytes(_POINTER)
-    parts = [*environ]  # held, since the pointers lead into them
-    tables = arguments.pointers + end, b"".join([part.pointers for part in parts]) + end
+    global _os_has_setsid
     if before_exec:
-        return _fork_and_exec(program, tables, redirects, before_exec)
+        return _fork_and_exec(program, argv, environ, redirects, before_exec)
+    if _os_has_setsid:
+        actions: list[tuple[Any, ...]] = []
+        for target, source in redirects:
+            if isinstance(source, int):
+                actions.append((os.POSIX_SPAWN_DUP2, source, target))
+            else:
+                actions.append((os.POSIX_SPAWN_OPEN, target, *source, _FILE_MODE))
+        try:
+            return os.posix_spawn(
+                program,
+                argv,
+                environ,
+                file_actions=actions,
+                setsid=True,
+                setsigmask=(),
+                setsigdef=_SIGNALS,
+            )
+        except NotImplementedError:
+            _os_has_setsid = False
+    return _spawn_by_libc(program, argv, environ, redirects)
+
+
+def _spawn_by_libc(
+    program: bytes, argv: list[bytes], environ: dict[bytes, bytes], redirects: list[Redirect]
+) -> int:
+    """This works in every Python, but ctypes makes a keeper a quarter larger."""
+    tables = _c_strings(argv), _c_strings([b"%b=%b" % entry for entry in environ.items()])
     pid, actions, attributes, signals = ctypes.c_int(), _Opaque(), _Opaque(), _Opaque()
     libc.posix_spawnattr_init(attributes)
     libc.posix_spawnattr_setsigmask(attributes, signals)
@@ -73,7 +84,11 @@ def spawn(
     return pid.value
 
 
-def redirect(redirects: Iterable[Redirect]) -> None:
+def _c_strings(strings: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * (len(strings) + 1))(*strings)
+
+
+def redirect(redirects: list[Redirect]) -> None:
     """Give this process the program's descriptors."""
     for target, source in redirects:
         os.dup2(source if isinstance(source, int) else os.open(*source, _FILE_MODE), target)
@@ -87,8 +102,9 @@ def _check(error: int) -> None:
 
 def _fork_and_exec(
     program: bytes,
-    tables: tuple[bytes, bytes],
-    redirects: Iterable[Redirect],
+    argv: list[bytes],
+    environ: dict[bytes, bytes],
+    redirects: list[Redirect],
     before_exec: Callable[[], None],
 ) -> int:
     """The pipe closes at a successful exec, and otherwise carries the errno."""
@@ -96,7 +112,7 @@ def _fork_and_exec(
     try:
         try:
             if not (pid := fork()):
-                _exec(program, tables, redirects, before_exec, writer)
+                _exec(program, argv, environ, redirects, before_exec, writer)
         finally:
             os.close(writer)
         error = os.read(reader, 1)
@@ -110,8 +126,9 @@ def _fork_and_exec(
 
 def _exec(
     program: bytes,
-    tables: tuple[bytes, bytes],
-    redirects: Iterable[Redirect],
+    argv: list[bytes],
+    environ: dict[bytes, bytes],
+    redirects: list[Redirect],
     before_exec: Callable[[], None],
     errors: int,
 ) -> None:
@@ -122,8 +139,7 @@ def _exec(
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # the only one that a caller ignores
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         before_exec()
-        libc.execve(program, *tables)
-        _check(ctypes.get_errno())
+        os.execve(program, argv, environ)
     except OSError as error:
         os.write(errors, bytes([error.errno or 0]))
     finally:

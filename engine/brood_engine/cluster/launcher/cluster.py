@@ -19,7 +19,7 @@ from brood_engine.keepers.link import REBOOTED, Launcher, Link
 from brood_engine.log import log
 from brood_engine.settings import CannotServe, Settings
 from brood_keeper.contract import Message
-from brood_keeper.platform.spawn import Strings, spawn
+from brood_keeper.platform.spawn import spawn
 from brood_protocol.errors import Conflict, Unavailable
 
 _JOIN_WAIT = 90.0
@@ -160,9 +160,9 @@ class Cluster:
             undo.enter_context(ours)
             log_file = self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT
             env = control.environment(self._folder, self._address)
-            entries = Strings(os.fsencode(f"{name}={value}") for name, value in env.items())
+            entries = {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
             argv = [*map(os.fsencode, self._command)]
-            pid = spawn(argv[0], argv, [entries], [(0, theirs.fileno()), (1, log_file), (2, 1)])
+            pid = spawn(argv[0], argv, entries, [(0, theirs.fileno()), (1, log_file), (2, 1)])
             undo.pop_all()
         self._connection = Connection(self._receive)
         self._connection.send("", ("recover", list(self._links)))
