@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from brood_keeper.platform import limits, linux
+from brood_keeper.platform import linux
 from brood_keeper.platform.spawn import spawn
 
 TYPE_CHECKING = False
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 DEFAULT_PATH = b"/usr/local/bin:/usr/bin:/bin"
 PAYLOAD = 3
 
-_last_environment: tuple[object, dict[bytes, bytes]] = (None, {})
+last_environment: dict[object, dict[bytes, bytes]] = {}
 
 
 class CannotStart(Exception):
@@ -29,19 +29,18 @@ def start(spec: CommandSpec, redirects: list[Redirect]) -> int:
     This process is left with the command's directory and umask. If one of the command's paths is
     on a mount that hangs, so does this, and the engine kills the keeper to cancel the worker.
     """
-    argv, own_limits = spec["argv"], spec["limits"]
+    argv = spec["argv"]
     enter(spec)
     environ = environment(spec)
     program = spec["program"] or _find(argv[0], environ.get(b"PATH", DEFAULT_PATH))
     try:
-        with limits.ForChild(own_limits) as before_exec:
-            try:
-                return spawn(program, argv, environ, redirects, before_exec)
-            except OSError as error:
-                if error.errno != errno.ENOEXEC or not _is_text(program):
-                    raise
-                argv_of_sh = [b"sh", program, *argv[1:]]
-                return spawn(b"/bin/sh", argv_of_sh, environ, redirects, before_exec)
+        try:
+            return spawn(program, argv, environ, redirects, spec["limits"])
+        except OSError as error:
+            if error.errno != errno.ENOEXEC or not _is_text(program):
+                raise
+            argv_of_sh = [b"sh", program, *argv[1:]]
+            return spawn(b"/bin/sh", argv_of_sh, environ, redirects, spec["limits"])
     except OSError as error:
         status = 127 if error.errno == errno.ENOENT else 126
         raise CannotStart(status, f"{_shown(argv[0])}: {error.strerror}") from None
@@ -87,9 +86,8 @@ def environment(spec: CommandSpec) -> dict[bytes, bytes]:
 
     PWD is made true, and `brood` is made to be found on PATH.
     """
-    global _last_environment
     key = spec["environ"], spec["cwd"], *spec["variables"]
-    if key != _last_environment[0]:
+    if (env := last_environment.get(key)) is None:
         env = linux.parse_environ(spec["environ"])
         if env.get(b"PWD", spec["cwd"]) != spec["cwd"] and not _is_here(env[b"PWD"]):
             env[b"PWD"] = os.path.normpath(spec["cwd"])
@@ -99,8 +97,8 @@ def environment(spec: CommandSpec) -> dict[bytes, bytes]:
                 break
         else:
             env[b"PATH"] = path + b":" + spec["bin"]
-        _last_environment = key, env
-    env = _last_environment[1]
+        last_environment.clear()
+        last_environment[key] = env
     env |= spec["variables"]
     return env
 

@@ -46,8 +46,19 @@ _MOST_NAMED = 256
 
 
 class Job:
-    def __init__(self, spec: Spec, poller: select.poll, engine: Channel) -> None:
-        self.report: ReportFields = {"worker": spec["worker"], "earlier_cpu": sum(os.times()[2:4])}
+    # Few jobs change these. An object with 30 attributes of its own makes a keeper much larger.
+    _sample_at = _active = 0.0
+    _activity: object = None
+    """What the processes had done at `_active`, when they were last seen to do anything."""
+    _queries_reported = 0
+    _unmeasured = False
+
+    def __init__(
+        self, spec: Spec, poller: select.poll, engine: Channel, earlier: Job | None
+    ) -> None:
+        """`earlier` is the keeper's last job."""
+        earlier_cpu = earlier.report["earlier_cpu"] + earlier._cpu if earlier else 0.0
+        self.report: ReportFields = {"worker": spec["worker"], "earlier_cpu": earlier_cpu}
         self.streams = Streams(spec, poller, engine.send)
         self.alive = False
         """Whether any process of the tree is."""
@@ -66,11 +77,6 @@ class Job:
         self._cpu, self._max_rss = 0.0, 0
         self._exited = self._closed = NEVER
         self._kill_at = self._measure_at = self._report_at = self._recount_at = NEVER
-        self._sample_at = self._active = 0.0
-        self._activity: object = None
-        """What the processes had done at `_active`, when they were last seen to do anything."""
-        self._queries_reported = 0
-        self._unmeasured = False
         self._report_bytes, self._unreported = spec["report_bytes"], 0
         self._notify = False
         self._must_report: bool = spec["announce"]

@@ -30,23 +30,26 @@ _LONGEST_SLEEP = 86400.0
 
 
 class Keeper:
-    def __init__(
-        self, path: str, listener: _socket.socket, state_dir: int, warm: Warm | None
-    ) -> None:
-        """`state_dir` is the open working directory, to which `path` is relative."""
-        self._path, self._listener, self._state_dir = path, listener, state_dir
-        self._warm = warm
+    """The zygote makes one, and each of its forks runs its own copy."""
+
+    def __init__(self, state_dir: int, title: linux.ProcessTitle, warm: Warm | None) -> None:
+        """`state_dir` is the open working directory."""
+        self._state_dir, self._title, self._warm = state_dir, title, warm
         self._poller = select.poll()
         self._engine = Channel(self._poller)
         self._job: Job | None = None
         self._retired = False
         self._oom_score = linux.OomScore()
+
+    def run(self, path: bytes, listener: _socket.socket) -> None:
+        """`path` is relative to the state folder."""
+        linux.become_subreaper()
+        self._title.take()
+        self._path, self._listener = path.decode(), listener
         self._child_signals = linux.child_signals()
         self._poller.register(self._child_signals, select.POLLIN)
         self._poller.register(listener.fileno(), select.POLLIN)
-        os.rename(path + contract.UNBORN, path + contract.LISTENING)
-
-    def run(self) -> None:
+        os.rename(self._path + contract.UNBORN, self._path + contract.LISTENING)
         while not self._retired:
             self.turn()
             if self._job and not (self._job.alive or self._retired):
@@ -136,7 +139,7 @@ class Keeper:
         if self._warm and not self._warm.is_current():
             self._warm = None
             self._engine.send(("outdated",))
-        self._job = Job(spec, self._poller, self._engine)
+        self._job = Job(spec, self._poller, self._engine, self._job)
         # The command inherits the score, so under memory pressure the kernel picks it before us.
         self._oom_score.set(self._oom_score.for_workers)
         self._job.start(spec, self._warm.start if self._warm else command.start)

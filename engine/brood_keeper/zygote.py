@@ -12,7 +12,7 @@ import os
 import select
 import sys
 
-from brood_keeper import contract, control, prefork, warm_start
+from brood_keeper import allocator, contract, control, prefork, warm_start
 from brood_keeper.keeper import Keeper
 from brood_keeper.platform import linux, tree
 from brood_keeper.platform.linux import signal
@@ -30,7 +30,7 @@ _INTERPRETER = contract.INTERPRETER.encode()
 def main(descriptor_limit: int) -> None:
     zygote = Zygote(control.take(descriptor_limit))
     try:
-        prefork.warm_up(f"zygote-{os.getpid()}", zygote.new_keeper)
+        prefork.warm_up(f"zygote-{os.getpid()}", zygote.keeper_title)
     except OSError:
         pass  # on a full disk, keepers are larger
     zygote.run()
@@ -43,8 +43,8 @@ class BecameBody(BaseException):
 class Zygote:
     def __init__(self, engine: _socket.socket, warm: Warm | None = None) -> None:
         self._control, self._warm = engine, warm
-        self._keeper_title = linux.ProcessTitle(b"brood-keeper")
-        self._zygote_title = linux.ProcessTitle(b"brood-zygote")
+        self.keeper_title = linux.ProcessTitle(b"brood-keeper")
+        self._title = linux.ProcessTitle(b"brood-zygote")
         self._state_dir = os.open(".", os.O_RDONLY)
         self._child_signals = linux.child_signals()
         self._poller = select.poll()
@@ -54,10 +54,11 @@ class Zygote:
 
     def run(self) -> None:
         linux.become_subreaper()
-        self._zygote_title.take()
+        self._title.take()
         self._poller.register(self._control, select.POLLIN)
         self._poller.register(self._child_signals, select.POLLIN)
-        prefork.fill_gaps()
+        allocator.fill_gaps()
+        self._keeper = Keeper(self._state_dir, self.keeper_title, self._warm)
         while self._control.fileno() >= 0 or self._keepers or self._kill_rounds:
             for descriptor, _ in self._poller.poll(_KILL_AGAIN_MS if self._kill_rounds else None):
                 if descriptor == self._child_signals:
@@ -80,13 +81,6 @@ class Zygote:
                 pass  # the engine sees the connection end without a greeting
             listener.close()
 
-    def new_keeper(self, path: bytes, listener: _socket.socket) -> Keeper:
-        linux.become_subreaper()
-        self._keeper_title.take()
-        return Keeper(
-            path.decode("utf-8", "surrogateescape"), listener, self._state_dir, self._warm
-        )
-
     def _become_keeper(self, path: bytes, listener: _socket.socket) -> int:
         status = _CRASHED
         try:
@@ -94,9 +88,8 @@ class Zygote:
             os.close(self._child_signals)
             if path == _INTERPRETER:
                 warm_start.execute(listener, self._state_dir)
-            keeper = self.new_keeper(path, listener)
-            keeper.run()
-            status = int(keeper.is_busy)  # any failure has the zygote kill what is left
+            self._keeper.run(path, listener)
+            status = int(self._keeper.is_busy)  # any failure has the zygote kill what is left
         except FileNotFoundError:
             pass  # the engine gave this keeper up before it was forked
         except BecameBody:

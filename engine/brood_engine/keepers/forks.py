@@ -23,8 +23,9 @@ KEEPER_ROOT = os.path.dirname(os.path.abspath(brood_keeper.__path__[0]))
 
 def _command(module: str, descriptor_limit: int) -> list[bytes]:
     code = (
-        f"import sys; sys.path.append(sys.argv[1]); from brood_keeper import {module}; "
-        f"{module}.main({descriptor_limit})"
+        "import _socket, ctypes, fcntl, resource, select, sys, termios; "
+        "sys.path.append(sys.argv[1]); from brood_keeper import allocator; allocator.fill_gaps(); "
+        f"from brood_keeper import {module}; {module}.main({descriptor_limit})"
     )
     # As -I, but for its -E: the environment is ours, and PYTHONHOME may be needed.
     return [*map(os.fsencode, [sys.executable, "-P", "-S", "-X", "utf8", "-c", code, KEEPER_ROOT])]

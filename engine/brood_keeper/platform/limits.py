@@ -41,13 +41,12 @@ class ForChild:
     the length of the block, the child inherits it, and there is nothing to call.
     """
 
-    def __init__(self, limits: dict[str, Any] | None) -> None:
+    def __init__(self, limits: dict[str, Any]) -> None:
         self._limits = limits
         self._own: tuple[int, int] | None = None
 
     def __enter__(self) -> Callable[[], None] | None:
-        if (limits := self._limits) is None:
-            return None
+        limits = self._limits
         if [*limits] == ["resources"] and [*limits["resources"]] == ["nofile"]:
             soft, hard = limits["resources"]["nofile"]
             own = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -19,11 +19,14 @@ else:
 _PR_SET_DUMPABLE, _PR_SET_NAME, _PR_GET_NAME, _PR_SET_CHILD_SUBREAPER = 4, 15, 16, 36
 _SYS_PIDFD_SEND_SIGNAL, _SYS_PIDFD_OPEN = 424, 434  # libc has had wrappers only since 2022
 _MFD_CLOEXEC = 1
+_OOM_SCORE = b"/proc/self/oom_score_adj"
 _WORKER_OOM_PENALTY = 500
 
 libc = ctypes.CDLL(None, use_errno=True)
 _libc_holding_gil = ctypes.PyDLL(None, use_errno=True)
-_CHILD_MASK = (ctypes.c_ulong * 32)(1 << (signal.SIGCHLD - 1))
+# Looked up once, since each page that a keeper touches becomes its own.
+_fork, _prctl, _signalfd = _libc_holding_gil.fork, libc.prctl, libc.signalfd
+_CHILD_MASK = bytes((ctypes.c_ulong * 32)(1 << (signal.SIGCHLD - 1)))
 
 
 def _checked(result: int) -> int:
@@ -55,7 +58,7 @@ def open_descriptors() -> list[int]:
 
 def fork() -> int:
     """For a process with one thread: `os.fork` would write to many pages to repair the others."""
-    return _checked(_libc_holding_gil.fork())
+    return _checked(_fork())
 
 
 def exit_process(status: int) -> None:
@@ -65,12 +68,12 @@ def exit_process(status: int) -> None:
 
 def become_subreaper() -> None:
     """Orphans below this process become its children. A fork does not inherit this."""
-    _checked(libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+    _checked(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 
 
 def become_undumpable() -> None:
     """As ssh-agent does. Much of this process's folder in /proc is then closed to its own user."""
-    libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 def child_signals() -> int:
@@ -78,7 +81,7 @@ def child_signals() -> int:
 
     A fork must make its own: under gVisor, an inherited one goes on watching the parent.
     """
-    return _checked(libc.signalfd(-1, _CHILD_MASK, os.O_CLOEXEC | os.O_NONBLOCK))
+    return _checked(_signalfd(-1, _CHILD_MASK, os.O_CLOEXEC | os.O_NONBLOCK))
 
 
 def memory_file() -> int:
@@ -100,17 +103,21 @@ class OomScore:
     """
 
     def __init__(self) -> None:
-        self._file, self.usual = -1, 0
+        self._file, usual = -1, 0
         try:
-            self._file = os.open("/proc/self/oom_score_adj", os.O_RDWR)
-            self.usual = int(os.read(self._file, 16))
+            with open(_OOM_SCORE, "rb") as file:
+                usual = int(file.read())
         except OSError:
             pass
-        self.for_workers = min(1000, max(self.usual, 0) + _WORKER_OOM_PENALTY)
+        self.usual = b"%d" % usual
+        self.for_workers = b"%d" % min(1000, max(usual, 0) + _WORKER_OOM_PENALTY)
 
-    def set(self, score: int) -> None:
+    def set(self, score: bytes) -> None:
+        """The first call binds this object to the calling process."""
         try:
-            os.write(self._file, b"%d" % score)
+            if self._file < 0:
+                self._file = os.open(_OOM_SCORE, os.O_WRONLY)
+            os.write(self._file, score)
         except OSError:
             pass
 
@@ -133,15 +140,15 @@ class ProcessTitle:
         # Other bytes there mean that a loader has moved argv, or that a title was already taken.
         size = len(given) if start and ctypes.string_at(start, len(given)) == given else 0
         if name is None:
-            libc.prctl(_PR_GET_NAME, current := ctypes.create_string_buffer(16), 0, 0, 0)
+            _prctl(_PR_GET_NAME, current := ctypes.create_string_buffer(16), 0, 0, 0)
             self._name, self._line = current.value, given[:size]
         else:
             self._name, self._line = name, name[: max(size - 1, 0)].ljust(size, b"\0")
-        self._arguments = (ctypes.c_char * size).from_address(start)
+        self._arguments = memoryview((ctypes.c_char * size).from_address(start)).cast("B")
 
     def take(self) -> None:
-        libc.prctl(_PR_SET_NAME, self._name, 0, 0, 0)
-        self._arguments.raw = self._line
+        _prctl(_PR_SET_NAME, self._name, 0, 0, 0)
+        self._arguments[:] = self._line
 
 
 class GivenVariable:

@@ -6,6 +6,7 @@ import ctypes
 import fcntl
 import os
 
+from brood_keeper.platform import limits
 from brood_keeper.platform.linux import fork, libc, signal
 
 TYPE_CHECKING = False
@@ -31,12 +32,15 @@ def spawn(
     argv: list[bytes],
     environ: dict[bytes, bytes],
     redirects: list[Redirect],
-    before_exec: Callable[[], None] | None = None,
+    own_limits: dict[str, Any] | None = None,
 ) -> int:
-    """The new pid. Raises OSError. `before_exec` costs a fork, and needs a single thread."""
+    """The new pid. Raises OSError. `own_limits` is a `ProcessLimits`, and needs a single thread."""
     global _os_has_setsid
-    if before_exec:
-        return _fork_and_exec(program, argv, environ, redirects, before_exec)
+    if own_limits is not None:
+        with limits.ForChild(own_limits) as before_exec:
+            if before_exec:
+                return _fork_and_exec(program, argv, environ, redirects, before_exec)
+            return spawn(program, argv, environ, redirects)
     if _os_has_setsid:
         actions: list[tuple[Any, ...]] = []
         for target, source in redirects:

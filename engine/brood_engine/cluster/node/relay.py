@@ -62,7 +62,7 @@ class Relay:
         """uvloop closes a server that nothing refers to."""
         # Ray marks its actors for the OOM killer, but this one's death ends every worker here.
         with contextlib.closing(OomScore()) as score:
-            score.set(0)
+            score.set(b"0")
 
     @functools.cached_property
     def _pool(self) -> Pool:
