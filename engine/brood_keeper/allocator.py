@@ -15,7 +15,8 @@ _fillers: list[list[object]] = []
 
 def fill_gaps() -> None:
     gc.collect()
-    _fillers.append(fillers := [None] * _MOST_FILLERS)
+    fillers: list[object] = [None] * _MOST_FILLERS
+    _fillers.append(fillers)
     used = 0
     for size in range(_LARGEST_POOLED, 0, -16):
         previous = 0

@@ -46,12 +46,13 @@ _MOST_NAMED = 256
 
 
 class Job:
-    # Few jobs change these. An object with 30 attributes of its own makes a keeper much larger.
+    # Defaults. An object with 30 attributes of its own makes a keeper much larger.
     _sample_at = _active = 0.0
     _activity: object = None
     """What the processes had done at `_active`, when they were last seen to do anything."""
     _queries_reported = 0
     _unmeasured = False
+    _cpu = 0.0
 
     def __init__(
         self, spec: Spec, poller: select.poll, engine: Channel, earlier: Job | None
@@ -74,7 +75,7 @@ class Job:
         """The command's pid, until it is reaped."""
         self._payload = -1
         self._payload_size = 0
-        self._cpu, self._max_rss = 0.0, 0
+        self._max_rss = 0
         self._exited = self._closed = NEVER
         self._kill_at = self._measure_at = self._report_at = self._recount_at = NEVER
         self._report_bytes, self._unreported = spec["report_bytes"], 0

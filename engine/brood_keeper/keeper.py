@@ -32,9 +32,16 @@ _LONGEST_SLEEP = 86400.0
 class Keeper:
     """The zygote makes one, and each of its forks runs its own copy."""
 
-    def __init__(self, state_dir: int, title: linux.ProcessTitle, warm: Warm | None) -> None:
-        """`state_dir` is the open working directory."""
+    def __init__(
+        self,
+        state_dir: int,
+        inherited: tuple[int, ...],
+        title: linux.ProcessTitle,
+        warm: Warm | None,
+    ) -> None:
+        """`state_dir` is the open working directory. `inherited` are the zygote's descriptors."""
         self._state_dir, self._title, self._warm = state_dir, title, warm
+        self._inherited = inherited
         self._poller = select.poll()
         self._engine = Channel(self._poller)
         self._job: Job | None = None
@@ -43,6 +50,8 @@ class Keeper:
 
     def run(self, path: bytes, listener: _socket.socket) -> None:
         """`path` is relative to the state folder."""
+        for descriptor in self._inherited:
+            os.close(descriptor)
         linux.become_subreaper()
         self._title.take()
         self._path, self._listener = path.decode(), listener

@@ -50,7 +50,7 @@ def warm_up(path: str, title: ProcessTitle) -> None:
         listener.listen()
         engine.connect(path + contract.UNBORN)
         engine.send(contract.pack(("start", _SPEC)) + contract.pack(("retire",)))
-        keeper = Keeper(here, title, None)
+        keeper = Keeper(here, (os.dup(here),), title, None)
         keeper.run(path.encode(), listener)
         os.unlink(path + contract.LISTENING)
         while keeper.is_busy:

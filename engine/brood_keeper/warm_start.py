@@ -44,8 +44,5 @@ def execute(control: _socket.socket, state_dir: int) -> NoReturn:
     os.close(pipe)
     signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGCHLD})  # threads inherit this
     numbers = [b"%d" % number for number in (os.getpid(), keepers_group, *kept)]
-    try:
-        command.enter(spec)
-        os.execvpe(spec["argv"][0], [*spec["argv"], *numbers], command.environment(spec))
-    finally:
-        os._exit(1)  # the bodies are then started afresh, and each says what is wrong
+    command.enter(spec)
+    os.execvpe(spec["argv"][0], [*spec["argv"], *numbers], command.environment(spec))

@@ -58,7 +58,8 @@ class Zygote:
         self._poller.register(self._control, select.POLLIN)
         self._poller.register(self._child_signals, select.POLLIN)
         allocator.fill_gaps()
-        self._keeper = Keeper(self._state_dir, self.keeper_title, self._warm)
+        own = self._control.fileno(), self._child_signals
+        self._keeper = Keeper(self._state_dir, own, self.keeper_title, self._warm)
         while self._control.fileno() >= 0 or self._keepers or self._kill_rounds:
             for descriptor, _ in self._poller.poll(_KILL_AGAIN_MS if self._kill_rounds else None):
                 if descriptor == self._child_signals:
@@ -74,26 +75,31 @@ class Zygote:
         if not path:
             self._poller.unregister(self._control)
             self._control.close()
+        become = self._become_interpreter if path == _INTERPRETER else self._become_keeper
         for listener in listeners:
             try:
-                self._keepers.add(linux.fork() or self._become_keeper(path, listener))
+                self._keepers.add(linux.fork() or become(path, listener))
             except OSError:
                 pass  # the engine sees the connection end without a greeting
             listener.close()
 
+    def _become_interpreter(self, name: bytes, engine: _socket.socket) -> int:
+        try:
+            self._control.close()
+            warm_start.execute(engine, self._state_dir)
+        finally:
+            os._exit(1)  # the bodies are then started afresh, and each says what is wrong
+
     def _become_keeper(self, path: bytes, listener: _socket.socket) -> int:
         status = _CRASHED
         try:
-            self._control.close()
-            os.close(self._child_signals)
-            if path == _INTERPRETER:
-                warm_start.execute(listener, self._state_dir)
             self._keeper.run(path, listener)
             status = int(self._keeper.is_busy)  # any failure has the zygote kill what is left
         except FileNotFoundError:
             pass  # the engine gave this keeper up before it was forked
         except BecameBody:
-            listener.detach()  # it is closed, and the body may reuse its number
+            listener.detach()  # these are closed, and the body may reuse their numbers
+            self._control.detach()
             raise
         except BaseException as error:
             sys.__excepthook__(type(error), error, error.__traceback__)

@@ -34,6 +34,7 @@ import views
 from chart import svg
 from contenders import PEERS
 from history import history
+from keeper_memory import keeper_memory
 from methods import methods
 from processes import adopt_orphans, describe_machine
 from python_bodies import python_bodies, python_par
@@ -44,7 +45,7 @@ from typescript import typescript
 # fmt: off
 GROUPS = {
     "headline": (peers.round_trip, peers.throughput, peers.notice, peers.output, peers.sleepers,
-                 peers.cli, floors.python_api, python_bodies, history),
+                 peers.cli, keeper_memory, floors.python_api, python_bodies, history),
     "floors": (floors.subprocess_run, floors.keystroke, floors.clean),
     "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
              large.lines, large.flood, large.cold_start, python_par),

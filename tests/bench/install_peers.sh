@@ -15,6 +15,7 @@ micromamba create --yes --quiet --prefix "$PWD/pueue" --channel conda-forge pueu
     missing="$missing pueue"
 from_debian task-spooler || missing="$missing task-spooler"
 from_debian parallel || missing="$missing parallel"
+from_debian conmon || missing="$missing conmon"
 
 echo "Run the benchmark with PEERS_ROOT=$PWD"
 [ -z "$missing" ] || { echo "Not installed:$missing" >&2; exit 1; }

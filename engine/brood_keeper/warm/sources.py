@@ -73,4 +73,4 @@ def _stamp(path: str) -> tuple[int, int, int] | None:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_ctime_ns, status.st_size, status.st_ino
+    return status.st_mtime_ns, status.st_size, status.st_ino
