@@ -24,7 +24,7 @@ def find_home() -> str:
 
 
 def scope_variables(home: str, session: str, owner: int | None) -> dict[str, str]:
-    """What to put in a process's environment so that its births belong to `owner`."""
+    """What to put in a process's environment so that what it spawns belongs to `owner`."""
     owner_text = "" if owner is None else str(owner)
     return {
         "BROOD_SESSION": session,

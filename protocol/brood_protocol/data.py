@@ -91,7 +91,7 @@ class Exited(Tagged, frozen=True, tag="exited"):
 
 
 class Stopped(Tagged, frozen=True, tag="stopped"):
-    """The host ended it."""
+    """The engine's stop, or its session's close, ended it."""
 
     cause: StopCause
 
@@ -146,7 +146,7 @@ class Stats(Record, frozen=True):
 
 
 class Child(Record, frozen=True):
-    """How a child, or a race's loser, ended. `index` is its place among a par's bodies."""
+    """How a child, or a race's loser, ended. `index` is its position among a par's bodies."""
 
     id: int
     title: str
@@ -157,8 +157,9 @@ class Child(Record, frozen=True):
 class Result(Record, frozen=True):
     """A settled worker's output and ending.
 
-    `cut_off` still held its streams long after it had failed, and were stopped, so the output may
-    lack their last lines. `killed`, `cwd` and `shell_warning` are as in its row.
+    `cut_off` lists the processes that still held its streams long after it had failed. They were
+    stopped, so the output may lack their last lines. `killed`, `cwd` and `shell_warning` are as in
+    its row.
     """
 
     id: int
@@ -206,13 +207,13 @@ class SessionOwner(Tagged, frozen=True, tag="session"):
 
 
 class WorkerOwner(Tagged, frozen=True, tag="worker"):
-    """The worker in which it was born."""
+    """The worker in which it was spawned."""
 
     id: int
 
 
 class GatherOwner(Tagged, frozen=True, tag="gather"):
-    """The gather in which it was born."""
+    """The gather in which it was spawned."""
 
     id: int
 
@@ -265,7 +266,7 @@ class TerminalSize(Record, frozen=True):
 class WorkerRow(Record, frozen=True):
     """The one description of a worker. Its outcome carries no value.
 
-    `started` is its birth. `elapsed` counts from then, and includes the seconds that it `waited`.
+    `started` is when it was spawned. `elapsed` counts from then, and includes the time it `waited`.
     `attempts` counts those of a worker with `retries`; each is a child, with its `attempt` number.
     `cwd` is where its `shell` is now, and `shell_warning` says which of its changes were not kept.
     `killed`: it was told to stop, and was still running when the grace ended.
@@ -324,7 +325,7 @@ class Written(Record, frozen=True):
 
 
 class Cursor(Record, frozen=True):
-    """A place on a screen, from 0."""
+    """A position on a screen, from 0."""
 
     row: int
     col: int

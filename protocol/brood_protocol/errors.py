@@ -91,7 +91,7 @@ class Failed(Refusal, code=1001, kind="failed"):
 
 
 class Claimed(Refusal, code=1002, kind="claimed"):
-    """Another claimer won."""
+    """The result was already claimed."""
 
 
 class Timeout(Refusal, code=1003, kind="timeout"):
@@ -107,7 +107,7 @@ class UnknownSession(Refusal, code=1005, kind="unknown_session"):
 
 
 class Expired(Refusal, code=1006, kind="expired"):
-    """Retention took it."""
+    """It is no longer stored."""
 
 
 class CapReached(Refusal, code=1007, kind="cap"):
@@ -119,7 +119,7 @@ class PolicyViolated(Refusal, code=1008, kind="policy"):
 
 
 class OwnerClosed(Refusal, code=1009, kind="owner_closed"):
-    """A birth into a gather, worker or session that is ending or over."""
+    """The gather, worker or session that would own the new worker is ending or has ended."""
 
 
 class Conflict(Refusal, code=1010, kind="conflict"):
@@ -127,4 +127,4 @@ class Conflict(Refusal, code=1010, kind="conflict"):
 
 
 class Unavailable(Refusal, code=1011, kind="unavailable"):
-    """The engine is stopping or cannot store. `retry` is true if an engine may soon be back."""
+    """The engine is stopping or cannot write. `retry` is true if an engine may soon be back."""

@@ -6,7 +6,7 @@ from brood_protocol.data import Outcome, Owner, Record, Stream, Tagged, WorkerRo
 
 
 class BornEvent(Tagged, frozen=True, tag="born"):
-    """A worker was born."""
+    """A worker was spawned. It may be queued."""
 
     seq: int
     at: float
@@ -20,7 +20,7 @@ class BornEvent(Tagged, frozen=True, tag="born"):
 class DoneEvent(Tagged, frozen=True, tag="done"):
     """A worker settled. `wake` is false if its ending was observed before this was delivered.
 
-    `tail` is the last 1 KiB of a failure's output. `claimed` is true if its result has been.
+    `tail` is the last 1 KiB of a failure's output. `claimed` is true if its result is claimed.
     """
 
     seq: int

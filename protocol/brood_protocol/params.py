@@ -99,7 +99,7 @@ class Keyed(InSession, frozen=True, kw_only=True):
 class Placed(Keyed, frozen=True, kw_only=True):
     cwd: Annotated[Text, _about("A relative one starts from the inherited one.")] | None = None
     env: (
-        Annotated[dict[str, Text | None], _about("Laid over what is inherited; null removes.")]
+        Annotated[dict[str, Text | None], _about("Overrides what is inherited; null removes.")]
         | None
     ) = None
     inherit_env: Annotated[bool, _about("False starts from nothing.")] | None = None
@@ -202,7 +202,7 @@ class Spawn(Start, frozen=True, kw_only=True):
         | None
     ) = None
     retries: (
-        Annotated[int, Meta(ge=0, le=_BIG, description="After a failure, up to this many more.")]
+        Annotated[int, Meta(ge=0, le=_BIG, description="Attempts after the first, if it fails.")]
         | None
     ) = None
     time_limit: Annotated[Seconds, _about("Bounds each attempt, from its start.")] | None = None
@@ -212,7 +212,10 @@ class Spawn(Start, frozen=True, kw_only=True):
         | None
     ) = None
     linger: (
-        Annotated[Seconds, _about("After the exit, wait at most this long for busy holders.")]
+        Annotated[
+            Seconds,
+            _about("After the exit, wait at most this long for processes that hold its streams."),
+        ]
         | None
     ) = None
 
@@ -353,7 +356,9 @@ class ParAdd(Touch, frozen=True, kw_only=True):
 
 class Cancel(Touch, frozen=True, kw_only=True):
     keep: Annotated[bool, _about("Ask it to stop, and claim nothing.")] | None = None
-    wait: Annotated[bool, _about("Until its tree is dead; default: unless `keep`.")] | None = None
+    wait: (
+        Annotated[bool, _about("Until its tree is dead; default: true, unless `keep`.")] | None
+    ) = None
     by: By | None = None
 
 
@@ -384,7 +389,7 @@ class Signal(Touch, frozen=True, kw_only=True):
 
 
 class Workers(InSessions, frozen=True, kw_only=True):
-    all: Annotated[bool, _about("With the claimed ones that are still stored.")] | None = None
+    all: Annotated[bool, _about("Include claimed ones that are still stored.")] | None = None
 
 
 class Measure(InSessions, frozen=True, kw_only=True):
@@ -420,7 +425,7 @@ class PoolSet(Params, frozen=True, kw_only=True):
 
 
 class ShellReset(Start, frozen=True, kw_only=True):
-    """With `login`, or a place of its own, the shell starts again at once."""
+    """With `login`, `cwd`, `env` or `umask`, the shell starts again at once."""
 
     shell: str
     login: Annotated[bool, _about("Then read the user's start-up files.")] | None = None
@@ -446,7 +451,9 @@ class GatherClose(Collect, frozen=True, kw_only=True):
     halt: (
         Annotated[
             bool,
-            _about("Its body failed: cancel the children. Gives only a service that stopped it."),
+            _about(
+                "Cancel the children. The answer is empty, unless a service's failure stopped it."
+            ),
         ]
         | None
     ) = None

@@ -217,7 +217,7 @@ GROUPS = {
         Verb("pool list", "pools:list_pools", "List the pools, with how many run and wait in each.",
              "brood pool list"),
         Verb("shell reset", "shells:reset", "Forget the state of a shell that --shell has made.\n"
-             "With --login or a place, it starts again at once, from your environment.",
+             "With --login, --cwd or -e, it starts again at once, from your environment.",
              "brood shell reset --login main",
              Option("--login", "then read your start-up files, such as ~/.bashrc"),
              *_ENVIRONMENT, Operand("NAME", "shell", g.text)),

@@ -14,7 +14,7 @@ export interface Base64 {
   base64: string;
 }
 
-/** A worker was born. */
+/** A worker was spawned. It may be queued. */
 export interface BornEvent {
   kind: "born";
   seq: number;
@@ -35,7 +35,7 @@ export interface Caller {
   limits?: ProcessLimits | undefined;
 }
 
-/** How a child, or a race's loser, ended. `index` is its place among a par's bodies. */
+/** How a child, or a race's loser, ended. `index` is its position among a par's bodies. */
 export interface Child {
   id: number;
   title: string;
@@ -64,7 +64,7 @@ export interface ClosedEvent {
   unobserved: WorkerRow[];
 }
 
-/** A place on a screen, from 0. */
+/** A position on a screen, from 0. */
 export interface Cursor {
   row: number;
   col: number;
@@ -84,8 +84,8 @@ export interface Done {
 
 /**
  * A worker settled. `wake` is false if its ending was observed before this was delivered.
- * `tail` is the last 1 KiB of a failure's output. `claimed` is true if its result has
- * been.
+ * `tail` is the last 1 KiB of a failure's output. `claimed` is true if its result is
+ * claimed.
  */
 export interface DoneEvent {
   kind: "done";
@@ -169,7 +169,7 @@ export interface FirstOfBody {
   bodies: Body[];
 }
 
-/** The gather in which it was born. */
+/** The gather in which it was spawned. */
 export interface GatherOwner {
   kind: "gather";
   id: number;
@@ -363,9 +363,9 @@ export interface ReapedEvent {
 }
 
 /**
- * A settled worker's output and ending. `cut_off` still held its streams long after it had
- * failed, and were stopped, so the output may lack their last lines. `killed`, `cwd` and
- * `shell_warning` are as in its row.
+ * A settled worker's output and ending. `cut_off` lists the processes that still held its
+ * streams long after it had failed. They were stopped, so the output may lack their last
+ * lines. `killed`, `cwd` and `shell_warning` are as in its row.
  */
 export interface Result {
   id: number;
@@ -470,7 +470,7 @@ export interface Stats {
   ports: number[] | null;
 }
 
-/** The host ended it. */
+/** The engine's stop, or its session's close, ended it. */
 export interface Stopped {
   kind: "stopped";
   cause: "engine_stopped" | "session_closed";
@@ -505,18 +505,18 @@ export interface Usage {
   max_rss: number;
 }
 
-/** The worker in which it was born. */
+/** The worker in which it was spawned. */
 export interface WorkerOwner {
   kind: "worker";
   id: number;
 }
 
 /**
- * The one description of a worker. Its outcome carries no value. `started` is its birth.
- * `elapsed` counts from then, and includes the seconds that it `waited`. `attempts` counts
- * those of a worker with `retries`; each is a child, with its `attempt` number. `cwd` is
- * where its `shell` is now, and `shell_warning` says which of its changes were not kept.
- * `killed`: it was told to stop, and was still running when the grace ended.
+ * The one description of a worker. Its outcome carries no value. `started` is when it was
+ * spawned. `elapsed` counts from then, and includes the time it `waited`. `attempts`
+ * counts those of a worker with `retries`; each is a child, with its `attempt` number.
+ * `cwd` is where its `shell` is now, and `shell_warning` says which of its changes were
+ * not kept. `killed`: it was told to stop, and was still running when the grace ended.
  */
 export interface WorkerRow {
   id: number;
@@ -575,7 +575,7 @@ export interface Methods {
       key?: string | undefined;
       /** A relative one starts from the inherited one. */
       cwd?: Text | undefined;
-      /** Laid over what is inherited; null removes. */
+      /** Overrides what is inherited; null removes. */
       env?: Record<string, Text | null> | undefined;
       /** False starts from nothing. */
       inherit_env?: boolean | undefined;
@@ -608,14 +608,14 @@ export interface Methods {
       priority?: number | undefined;
       /** Start once these have succeeded, or are ready. */
       after?: number[] | undefined;
-      /** After a failure, up to this many more. */
+      /** Attempts after the first, if it fails. */
       retries?: number | undefined;
       /** Bounds each attempt, from its start. */
       time_limit?: number | undefined;
       service?: Service | undefined;
       /** Start from this shell's state, and leave changes for the next. */
       shell?: string | undefined;
-      /** After the exit, wait at most this long for busy holders. */
+      /** After the exit, wait at most this long for processes that hold its streams. */
       linger?: number | undefined;
     };
     result: WorkerRow;
@@ -630,7 +630,7 @@ export interface Methods {
       key?: string | undefined;
       /** A relative one starts from the inherited one. */
       cwd?: Text | undefined;
-      /** Laid over what is inherited; null removes. */
+      /** Overrides what is inherited; null removes. */
       env?: Record<string, Text | null> | undefined;
       /** False starts from nothing. */
       inherit_env?: boolean | undefined;
@@ -663,14 +663,14 @@ export interface Methods {
       priority?: number | undefined;
       /** Start once these have succeeded, or are ready. */
       after?: number[] | undefined;
-      /** After a failure, up to this many more. */
+      /** Attempts after the first, if it fails. */
       retries?: number | undefined;
       /** Bounds each attempt, from its start. */
       time_limit?: number | undefined;
       service?: Service | undefined;
       /** Start from this shell's state, and leave changes for the next. */
       shell?: string | undefined;
-      /** After the exit, wait at most this long for busy holders. */
+      /** After the exit, wait at most this long for processes that hold its streams. */
       linger?: number | undefined;
     };
     result: WorkerRow;
@@ -685,7 +685,7 @@ export interface Methods {
       key?: string | undefined;
       /** A relative one starts from the inherited one. */
       cwd?: Text | undefined;
-      /** Laid over what is inherited; null removes. */
+      /** Overrides what is inherited; null removes. */
       env?: Record<string, Text | null> | undefined;
       /** False starts from nothing. */
       inherit_env?: boolean | undefined;
@@ -718,14 +718,14 @@ export interface Methods {
       priority?: number | undefined;
       /** Start once these have succeeded, or are ready. */
       after?: number[] | undefined;
-      /** After a failure, up to this many more. */
+      /** Attempts after the first, if it fails. */
       retries?: number | undefined;
       /** Bounds each attempt, from its start. */
       time_limit?: number | undefined;
       service?: Service | undefined;
       /** Start from this shell's state, and leave changes for the next. */
       shell?: string | undefined;
-      /** After the exit, wait at most this long for busy holders. */
+      /** After the exit, wait at most this long for processes that hold its streams. */
       linger?: number | undefined;
       /** Bounds the wait, and harms nothing. */
       timeout?: number | undefined;
@@ -748,7 +748,7 @@ export interface Methods {
       key?: string | undefined;
       /** A relative one starts from the inherited one. */
       cwd?: Text | undefined;
-      /** Laid over what is inherited; null removes. */
+      /** Overrides what is inherited; null removes. */
       env?: Record<string, Text | null> | undefined;
       /** False starts from nothing. */
       inherit_env?: boolean | undefined;
@@ -857,7 +857,7 @@ export interface Methods {
       key?: string | undefined;
       /** Ask it to stop, and claim nothing. */
       keep?: boolean | undefined;
-      /** Until its tree is dead; default: unless `keep`. */
+      /** Until its tree is dead; default: true, unless `keep`. */
       wait?: boolean | undefined;
       /** Who is acting from outside the session. The call then claims nothing. */
       by?: string | undefined;
@@ -879,7 +879,7 @@ export interface Methods {
     params: {
       /** `*` is every session. */
       session?: string | undefined;
-      /** With the claimed ones that are still stored. */
+      /** Include claimed ones that are still stored. */
       all?: boolean | undefined;
     };
     result: WorkerRow[];
@@ -1030,7 +1030,7 @@ export interface Methods {
       key?: string | undefined;
       /** A relative one starts from the inherited one. */
       cwd?: Text | undefined;
-      /** Laid over what is inherited; null removes. */
+      /** Overrides what is inherited; null removes. */
       env?: Record<string, Text | null> | undefined;
       /** False starts from nothing. */
       inherit_env?: boolean | undefined;
@@ -1111,7 +1111,7 @@ export interface Methods {
       limit?: number | undefined;
       /** `text` (default) replaces bad UTF-8; `clean` drops colours and redraws. */
       encoding?: "base64" | "clean" | "text" | undefined;
-      /** Its body failed: cancel the children. Gives only a service that stopped it. */
+      /** Cancel the children. The answer is empty, unless a service's failure stopped it. */
       halt?: boolean | undefined;
     };
     result: Result[];
@@ -1132,7 +1132,7 @@ export interface Methods {
       key?: string | undefined;
       /** A relative one starts from the inherited one. */
       cwd?: Text | undefined;
-      /** Laid over what is inherited; null removes. */
+      /** Overrides what is inherited; null removes. */
       env?: Record<string, Text | null> | undefined;
       /** False starts from nothing. */
       inherit_env?: boolean | undefined;
