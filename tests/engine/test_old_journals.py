@@ -7,6 +7,7 @@ import pytest
 
 from brood_engine.journal.schema import VERSION
 from faults import answer, gist, result_of, shifted_clock
+from journal_format import describe_records
 from rig import ROOT
 
 FIXTURES = ROOT / "tests/support/fixtures"
@@ -44,5 +45,19 @@ def test_a_saved_state_folder_opens_whole(start_engine, home, tmp_path, version)
     assert engine.refusal("await", id=1).kind == "claimed"
     fresh = engine.call("run", session="kept", body="pwd")
     assert fresh["id"] > max(expected["running"]) and fresh["stdout"]["data"] == "/\n"
+    if version >= 2:
+        engine.call("pool.set", pool="paused", jobs=1)
+        assert result_of(engine, expected["queued"])["stdout"]["data"] == "waited\n"
+        assert engine.stdout("f; pwd", session="kept", shell="main") == "carried\n/tmp\n"
     report = engine.call("session.close", session="kept")
     assert {"failed"} == {row["title"] for row in report["unobserved"]} & {"failed", "killed"}
+
+
+def test_records_have_only_gained_optional_fields_since_this_format_was_saved():
+    saved = json.loads((FIXTURES / f"journal-v{VERSION}/records.json").read_text())
+    present = describe_records()
+
+    for name, fields in saved.items():
+        assert fields.items() <= present[name].items(), name
+        added = present[name].keys() - fields.keys()
+        assert all(present[name][field].startswith("optional") for field in added), name
