@@ -234,6 +234,8 @@ def hand_over_processes(registry: Registry, attempt: Worker, owner: Worker) -> N
     processes = attempt.processes
     _set_processes(registry, attempt, None)
     _set_processes(registry, owner, processes)
+    if processes and attempt in registry.changes.stops:  # the order has not been sent yet
+        registry.changes.stops.append(owner)
 
 
 def _set_processes(registry: Registry, worker: Worker, processes: Processes | None) -> None:
