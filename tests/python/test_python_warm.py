@@ -336,7 +336,7 @@ def test_a_bodys_module_may_have_the_name_of_one_that_keepers_use(preloading, tm
 
 
 def test_an_interpreter_without_brood_is_kept_warm_too(preloading, engine, tmp_path):
-    preloading("import sys\nlook = lambda: sys.prefix")
+    preloading("import os, sys\nlook = lambda: os.path.abspath(sys.prefix)")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "bare"], check=True)
     body = {"kind": "python", "function": "job:look", "preload": ["job"], "python": "python"}
 
