@@ -199,3 +199,13 @@ def test_the_output_of_a_full_screen_program_leaves_the_terminal_as_it_was(engin
     terminal.until(r"back\$$")
 
     assert terminal.tmux("display", "-p", "#{alternate_on} #{cursor_flag}") == "0 1\n"
+
+
+def test_ctrl_c_cancels_a_run_with_a_pty_that_is_still_queued(engine, terminal):
+    engine.call("pool.set", pool="paused", jobs=0)
+
+    terminal.type("brood run --pty --pool paused true")
+    terminal.until("waits for pool paused")
+    terminal.press("C-c")
+
+    until(lambda: engine.call("workers") == [], "the cancel")

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from cli_rig import effects, finish, rows, running
-from rig import BROOD, FOREVER, named, until
+from rig import BROOD, FOREVER, PATIENCE, named, until
 
 
 def test_await_delivers_both_streams_and_the_status_once(engine):
@@ -285,3 +285,61 @@ def test_detach_prints_the_pid_of_a_process_without_a_row(engine, tmp_path):
 def test_options_may_follow_a_quoted_command_but_not_an_argv(engine):
     assert json.loads(engine.cli("run", "echo a", "--json").stdout)["stdout"]["data"] == "a\n"
     assert engine.cli("run", "echo", "--json").stdout == b"--json\n"
+
+
+def test_run_keeps_its_input_for_a_worker_that_is_queued(engine):
+    engine.call("pool.set", pool="paused", jobs=0)
+    with running(
+        engine.env, "run", "--pool=paused", "--stdin", "cat", stdin=subprocess.PIPE
+    ) as run:
+        run.stdin.write(b"early")
+        rows(engine, 1)
+        engine.until_waiting()
+        engine.call("pool.set", pool="paused", jobs=1)
+
+        assert finish(run) == (0, b"early", b"")
+
+
+@pytest.mark.parametrize("first_reads", ["true", "head -c 70000", "cat"])
+def test_run_gives_each_attempt_the_whole_input(engine, tmp_path, first_reads):
+    data = random.Random(2).randbytes(300_000)
+    script = f"mkdir {tmp_path}/tried 2>&- && {{ {first_reads}; exit 1; }}; cat"
+
+    done = engine.cli("run", "--stdin", "--retries=1", script, input=data)
+
+    assert effects(done) == (0, data, b"")
+
+
+def test_run_feeds_the_next_attempt_while_its_own_input_is_silent(engine, tmp_path):
+    script = f"read line; mkdir {tmp_path}/tried 2>&- && exit 1; echo $line"
+    with running(engine.env, "run", "--stdin", "--retries=1", script, stdin=subprocess.PIPE) as run:
+        run.stdin.write(b"once\n")
+
+        assert run.wait(PATIENCE) == 0
+        assert run.stdout.read() == b"once\n"
+
+
+def test_run_fails_and_cancels_if_a_crash_may_have_lost_some_of_its_input(engine, tmp_path, gate):
+    (tmp_path / "input").write_bytes(bytes(1 << 20))
+    # The first write fills the pipe. Once the pipe is full again, the second is under way.
+    script = f"""
+import fcntl, os, struct, termios, time
+os.read(0, 8192)
+while struct.unpack("i", fcntl.ioctl(0, termios.FIONREAD, bytes(4)))[0] < 65536:
+    time.sleep(0.01)
+print("full", flush=True)
+os.system({gate.wait + "; cat >/dev/null"!r})
+"""
+    with (
+        open(tmp_path / "input") as source,
+        running(engine.env, "run", "--stdin", sys.executable, "-c", script, stdin=source) as run,
+    ):
+        assert run.stdout.read(4) == b"full"
+        engine.kill()
+        engine.start()
+        gate.open()
+        status, _, said = finish(run)
+
+    assert status == 125
+    assert b"some may be missing" in said
+    rows(engine, 0)

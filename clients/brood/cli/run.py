@@ -120,15 +120,9 @@ class _WithStdin(Foreground):
     quick = 0
 
     def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
-        from brood.cli.control import send_stdin
+        from brood.cli.stdin import feed
 
-        def feed() -> None:
-            try:
-                send_stdin(self.client, worker, close=True)
-            except Refused:
-                return  # it stopped reading, as `head` does; its result tells the rest
-
-        return super().stream(worker, feed)
+        return super().stream(worker, lambda: feed(self.client, worker, self.is_retried))
 
 
 class _WithTerminal(Foreground):
@@ -136,6 +130,8 @@ class _WithTerminal(Foreground):
 
     def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
         from brood.cli.attach import Keyboard
+        from brood.cli.stdin import wait_while_queued
 
+        wait_while_queued(self.client, worker)  # until then, Ctrl-C is ours and typing is kept
         with Keyboard(self.client, worker) as keyboard:
             return super().stream(worker, keyboard.listen, keyboard.send)
