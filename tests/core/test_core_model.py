@@ -421,7 +421,7 @@ class Core(RuleBasedStateMachine):
             own = [s for s in running if s.serial == opened.session.serial and s.started]
             owners = {above for seen in own for above in seen.ancestors()}
             leaves = [seen for seen in own if seen not in owners]
-            racing = {seen for seen in leaves if seen.owner and seen.owner.kind == "first_of"}
+            racing = [s for s in leaves if any(above.kind == "first_of" for above in s.ancestors())]
             assert len(leaves) - len(racing) <= opened.session.policy.cap
 
     @invariant()

@@ -376,3 +376,12 @@ def test_a_failure_that_a_gather_had_joined_is_reported_if_its_tether_then_ends(
     engine.until_done(stubborn)
 
     assert [row["id"] for row in engine.call("session.close")["unobserved"]] == [failed]
+
+
+def test_a_cancel_from_outside_does_not_hide_a_childs_own_failure(engine):
+    owner = engine.spawn(FOREVER)
+    failed = engine.settled("exit 3", owner=owner)
+
+    engine.call("cancel", id=owner, by="a person")
+
+    assert [row["id"] for row in engine.call("session.close")["unobserved"]] == [failed]

@@ -274,7 +274,7 @@ def stop(registry: Registry, worker: Worker, reason: Outcome, cooperative: bool 
     new = Stop(reason, cooperative, earlier.last_id if earlier else registry.last_id)
     has_failed = isinstance(state, Halting) and is_failure(state.ending)
     if not (isinstance(state, Settled) or has_failed or (earlier and not earlier.cooperative)):
-        if isinstance(reason, Stopped | Panic):
+        if isinstance(reason, Stopped | Panic) or (isinstance(reason, Err) and reason.error.by):
             _mark_abandoned(registry, worker)
         if worker.processes and worker.processes.keeper is None:
             _set_processes(registry, worker, None)
