@@ -32,8 +32,8 @@ class Engine(Store):
         self.services = Services(self, self.keepers)
         self.terminals = Terminals(self, self.keepers)
         Quota(self, self.keepers)
-        self.after_replies.append(_log_unheard)
-        self.when_writable.append(self._carry_on)
+        self.after_replies.append(_log_reports)
+        self.when_writable.append(self._resume_after_rollback)
 
     async def recover(self) -> None:
         """Take back the keepers, and apply what happened while no engine ran."""
@@ -78,7 +78,7 @@ class Engine(Store):
             setattr(registry, counter, skipped)
             self.journal.unsaved_meta[counter] = skipped
 
-    def _carry_on(self) -> None:
+    def _resume_after_rollback(self) -> None:
         self.keepers.resume(self.clock.offset)
         self._start_upkeep()
 
@@ -88,8 +88,8 @@ class Engine(Store):
         self.services.watch_all()
 
 
-def _log_unheard(changes: Changes) -> None:
-    for name, report in changes.unheard:
+def _log_reports(changes: Changes) -> None:
+    for name, report in changes.reports_to_log:
         log.info("session %s closed with no caller to tell", name)
         for row in report.unobserved[:_MOST_LOGGED]:
             if isinstance(row.state, Done):

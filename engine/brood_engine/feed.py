@@ -14,8 +14,8 @@ PAGE = 1000
 class Feed:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.news: Notifier[str] = Notifier()
-        """By session: it has new events."""
+        self.new_events: Notifier[str] = Notifier()
+        """Keyed by the session's name."""
         engine.after_commit.append(self._announce)
 
     def start(self, session: str, after: int) -> tuple[int, bool]:
@@ -40,17 +40,19 @@ class Feed:
 
     def page(self, session: str, after: int) -> EventPage:
         after, gap = self.start(session, after)
-        events = [self.fresh(event) for event in self.engine.journal.events(session, after, PAGE)]
+        events = [
+            self.as_of_now(event) for event in self.engine.journal.events(session, after, PAGE)
+        ]
         return EventPage(events, events[-1].seq if events else after, gap)
 
-    def fresh(self, event: Event) -> Event:
+    def as_of_now(self, event: Event) -> Event:
         """The event as it should be delivered now."""
         if isinstance(event, DoneEvent) and not event.claimed:
             return rows.as_of_now(event, self.engine.lookup(event.id))
         return event
 
     def _announce(self, changes: Changes) -> None:
-        if self.news:
+        if self.new_events:
             for event in changes.events:
-                self.news.send(event.session)
-                self.news.send(ALL_SESSIONS)
+                self.new_events.send(event.session)
+                self.new_events.send(ALL_SESSIONS)

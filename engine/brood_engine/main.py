@@ -71,7 +71,7 @@ async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], N
     )
     ready()
 
-    await service.leaving.wait()
+    await service.shutting_down.wait()
     watcher.cancel()
     if watchdog and not signals.making_way:
         watchdog.communicate(b"\n")
@@ -115,14 +115,14 @@ class _Signals:
             if not self._restart or self._restart.done():
                 self._restart = asyncio.create_task(self._restart_if_possible())
         elif number != MAKE_WAY:
-            self._service.leave(restart=False)
+            self._service.shut_down(restart=False)
         elif self._service.state_dir.settings.background:
             self.making_way = True
-            self._service.leave(restart=True)
+            self._service.shut_down(restart=True)
 
     async def _restart_if_possible(self) -> None:
         if not await restart.check_install(self._service.state_dir):
-            self._service.leave(restart=True)
+            self._service.shut_down(restart=True)
 
 
 async def _watch_folder(service: Service, server: Server, journal: os.stat_result) -> None:
@@ -152,7 +152,7 @@ async def _watch_folder(service: Service, server: Server, journal: os.stat_resul
                     log.warning("the socket was deleted, and has been made again")
         changed.clear()
     log.error("%s or its journal was deleted or moved; stopping", state_dir.home)
-    service.leave(restart=False)
+    service.shut_down(restart=False)
 
 
 def _is_at(file: os.stat_result, path: str) -> bool:

@@ -108,7 +108,7 @@ class Probe:
     def _tree(self, worker: Worker) -> Iterator[Worker]:
         yield worker
         if family := self._store.registry.families.get(worker.id):
-            for child in family.undead.values():
+            for child in family.alive.values():
                 yield from self._tree(child)
 
     async def silence(self, seconds: float) -> Match | None:

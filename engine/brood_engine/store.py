@@ -1,8 +1,8 @@
 """The core's state and the journal behind it: transitions are committed, and only then acted on.
 
 Transitions made in one turn of the event loop share a commit. Nothing is answered, announced or
-done to a process before that commit, so a crash at any instant leaves the journal telling the
-truth. If a commit fails, memory is rebuilt from the journal, as a new engine would build it.
+done to a process before that commit, so after a crash at any instant the journal holds all that was
+done. If a commit fails, memory is rebuilt from the journal, as a new engine would build it.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ _LONGEST_TIMER = 86400.0
 
 
 class Store:
-    """`with store as registry:` makes one transition, now."""
+    """The registry and its journal. Make each transition inside `with store as registry:`."""
 
     def __init__(self, home: str, limits: Limits) -> None:
         self.home, self.limits = home, limits
@@ -43,16 +43,16 @@ class Store:
         self.outputs = Outputs(Segments(""), self._parts)
         self.clock = Clock(self.journal.meta.get("clock_offset"))
         self.activity: Notifier[int] = Notifier()
-        """By worker: it has more output, or has changed."""
+        """Notified with a worker's id when it has more output, or has changed."""
         self.before_commit: list[Callable[[Changes], None]] = []
         self.after_commit: list[Callable[[Changes], None]] = []
         self.after_replies: list[Callable[[Changes], None]] = []
-        """For what can wait until a commit's callers have been answered."""
+        """Listeners that can wait until a commit's callers have been answered."""
         self.after_rollback: list[Callable[[str], None]] = []
         self.when_writable: list[Callable[[], None]] = []
         """Called once the journal can be written again, after a rollback."""
         self.is_running = False
-        """Whether timers fire and waiting work starts. Not until all keepers have been heard."""
+        """Whether timers fire and waiting work starts. False until all keepers have reported."""
         self.may_start = True
         self._flush_due = False
         self._awaiting_commit: list[asyncio.Future[None]] = []
@@ -72,7 +72,7 @@ class Store:
         return self.registry
 
     def run(self) -> None:
-        """With the keepers' news applied, take up whatever was queued, put off or timed."""
+        """Start queued work, postponed work and timers. Apply the keepers' reports first."""
         self.is_running = True
         with self as registry:
             advance.resume(registry)
@@ -89,9 +89,8 @@ class Store:
         """Commit now."""
         try:
             self._flush()
-        except (
-            Exception
-        ) as error:  # memory and the journal may disagree, and only a start mends that
+        except Exception as error:
+            # Memory and the journal may now disagree, and only a new engine mends that.
             _give_up(error)
         for future in self._awaiting_commit:
             if not future.done():
@@ -116,7 +115,7 @@ class Store:
         return found or self.journal.past_worker(number)
 
     def find(self, number: int, session: str | None = None) -> Worker:
-        """A worker or a gather."""
+        """The worker or gather with this id. Raises if it is unknown or has expired."""
         found = self.lookup(number)
         if found and session in (None, found.session):
             return found
@@ -132,20 +131,23 @@ class Store:
         return found
 
     def current(self, worker: Worker) -> Worker:
-        """Whose processes and output stand for it: until it settles, its latest attempt's."""
+        """The worker itself or, while one with retries has not settled, its latest attempt."""
         if worker.last_attempt is None or worker.outcome:
             return worker
         return self.lookup(worker.last_attempt) or worker
 
     def holder(self, worker: Worker) -> Worker | None:
-        """The worker with whose output its own is counted and deleted. None if that has gone."""
+        """The worker that this one's output is counted and deleted with. None if that has gone.
+
+        That is the worker itself, or the highest owner that has joined its output.
+        """
         holder: Worker | None = worker
         while holder and holder.shared:
             holder = self.lookup(holder.owner or 0)
         return holder
 
     def check_stored(self, worker: Worker) -> Worker:
-        """Gives its holder. Raises Expired if its output has been deleted."""
+        """Gives the worker's `holder`. Raises Expired if the worker's output has been deleted."""
         holder = self.holder(worker)
         if holder is None or holder.output_deleted or worker.output_deleted:
             why = "expired unclaimed" if worker.expired else "has been deleted, for age or for room"

@@ -14,7 +14,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from msgspec import structs
 
-from brood_engine.core import advance, births, claims, pools, sessions, shutdown, transitions, waits
+from brood_engine.core import (
+    advance,
+    claims,
+    pools,
+    sessions,
+    shutdown,
+    spawning,
+    transitions,
+    waits,
+)
 from brood_engine.core.commands import workers_needed
 from brood_engine.core.model import Limits, Now, ProcessEnv
 from brood_engine.core.registry import Changes, Registry
@@ -187,7 +196,7 @@ class Core(RuleBasedStateMachine):
             others = self.workers(after)
             ids = [other.id for other in others]
             params = Spawn(body=body, discard=discard, deadline=deadline, after=ids, **more)
-            return births.spawn(self.registry, opened, owner, params, ENV, others, None)
+            return spawning.spawn(self.registry, opened, owner, params, ENV, others, None)
 
         if seen := self.give_birth(name, owner, birth):
             seen.observed = seen.discarded = discard
@@ -220,7 +229,7 @@ class Core(RuleBasedStateMachine):
     def open_gather(self, name, owner, announce, deadline):
         params = GatherOpen(announce=announce, deadline=deadline)
         seen = self.give_birth(
-            name, owner, lambda *at: births.open_gather(self.registry, *at, params, None)
+            name, owner, lambda *at: spawning.open_gather(self.registry, *at, params, None)
         )
         if seen:
             seen.announces = announce
@@ -520,7 +529,7 @@ def siblings(seen, above):
 def snapshot(registry):
     timer = registry.next_timer()
     families = {
-        owner: (list(family.listed), list(family.undead), family.bodies)
+        owner: (list(family.listed), list(family.alive), family.bodies)
         for owner, family in registry.families.items()
         if family.listed or registry.workers[owner].fan
     }

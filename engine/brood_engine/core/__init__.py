@@ -1,8 +1,10 @@
 """The rules, as plain synchronous code with no socket, clock, file or process in it.
 
-A caller sets `registry.now`, makes one transition, and calls `advance.advance_all`. Before each
-commit it calls `advance.before_commit`. What must then be stored, announced and done to processes
-is in `registry.changes`. Each module imports only from those above it:
+A caller sets `registry.now`, makes one change (a transition), and calls `advance.advance_all`.
+Before each commit it calls `advance.before_commit`. What must then be stored, announced and done to
+processes is in `registry.changes`. Marks such as (I4) cite the rules in docs/guarantees.md.
+
+Each module imports only from those above it:
 
     model, streams, worker    the data
     queue                     the order in which waiting workers get room
@@ -13,5 +15,7 @@ is in `registry.changes`. Each module imports only from those above it:
     dependencies, fanout, retries, pools, shells, sessions, shutdown
     admission                 which waiting worker starts next
     advance                   what follows from a transition: the rule for owners
-    births, waits             what callers ask for
+    spawning, waits           what callers ask for
+
+`commands`, `interning`, `process_env` and `rows` are helpers that several of these use.
 """

@@ -23,7 +23,7 @@ def review(registry: Registry, worker: Worker, state: Waiting) -> None:
     family = registry.families.get(worker.id)
     if failure := dependencies.failure(registry, worker):
         transitions.end_body(registry, worker, failure)
-    elif state.until is not None or (family and family.undead):
+    elif state.until is not None or (family and family.alive):
         return
     elif not dependencies.are_met(registry, worker):
         transitions.wait_for(worker, "after")
@@ -34,7 +34,7 @@ def review(registry: Registry, worker: Worker, state: Waiting) -> None:
 
 
 def offer_next_body(registry: Registry, par: Worker) -> None:
-    """A par stands in the queue for its next body, which is born only once there is room."""
+    """Queue a par on behalf of its next body, which becomes a worker only once there is room."""
     if par.fan and isinstance(par.state, Running) and fanout.has_window(par.fan):
         _enqueue(registry, par, par.fan.each.pool, par)
     else:
@@ -61,7 +61,7 @@ def admit(registry: Registry) -> bool:
 
 
 def _room(registry: Registry, worker: Worker, lane: Lane) -> tuple[Worker | None] | None:
-    """None if it must wait; else the lender that it needs, if any."""
+    """None if the worker must wait. Else a 1-tuple: whose place it borrows, or None for its own."""
     session, pool = registry.by_serial[lane.session], registry.pools.get(lane.pool or "")
     cap, most = session.session.policy.cap, registry.limits.max_workers
     is_busy_par = False
@@ -118,7 +118,7 @@ def start(registry: Registry, worker: Worker, lender: Worker | None = None) -> N
 
 
 def check_disk(registry: Registry, session: OpenSession) -> None:
-    """Refuse new work for lack of space. At the limit, a session is refused only past its share."""
+    """Refuse new work for lack of space. At the limit, only a session over its share is."""
     if registry.disk_error:
         raise Unavailable(registry.disk_error, retry=False)
     limit = registry.limits.max_output

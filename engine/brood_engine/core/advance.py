@@ -46,7 +46,7 @@ def before_commit(registry: Registry, may_start: bool) -> bool:
 
 
 def resume(registry: Registry) -> None:
-    """Take up again, in a registry fresh from the journal, whatever was put off or queued."""
+    """Restart the postponed and queued work of a registry that was just read from the journal."""
     for worker in list(registry.workers.values()):
         if worker.stop or isinstance(worker.state, Halting):
             transitions.stop_children(registry, worker)
@@ -90,7 +90,7 @@ def _advance(registry: Registry, worker: Worker) -> None:
             _join_children(registry, worker)
         case Halting() if not worker.has_body_processes:
             family = registry.families.get(worker.id)
-            if family is None or _is_rid_of_children(registry, worker, family):
+            if family is None or _finish_children(registry, worker, family):
                 _settle(registry, worker)
         case Settled():
             claims.start_retention(registry, worker)
@@ -118,10 +118,11 @@ def _is_joinable(child: Worker) -> bool:
     return not (child.claim or child.discarded or child.is_service or child.is_open_gather)
 
 
-def _is_rid_of_children(registry: Registry, owner: Worker, family: Family) -> bool:
-    if family.undead:
-        # Newest first: the oldest die first, and services tend to be among them.
-        if all(child.is_service for child in reversed(family.undead.values())):
+def _finish_children(registry: Registry, owner: Worker, family: Family) -> bool:
+    """Stop a halting owner's services, and claim its dead children. True once that is all done."""
+    if family.alive:
+        # Services tend to be the oldest, so a scan from the newest ends early.
+        if all(child.is_service for child in reversed(family.alive.values())):
             transitions.stop_children(registry, owner, services=True)
         return False
     if owner in registry.backlog:
@@ -143,17 +144,17 @@ def _may_collect(owner: Worker, child: Worker) -> bool:
 
 
 def _collect(registry: Registry, child: Worker) -> None:
-    claims.name_to_owner(registry, child)
+    claims.list_in_owner(registry, child)
     claims.claim(registry, child)
 
 
 def _settle(registry: Registry, worker: Worker) -> None:
     outcome = transitions.settle(registry, worker)
     if worker.claim:
-        claims.name_to_owner(registry, worker)
+        claims.list_in_owner(registry, worker)
     registry.changed(worker)
     registry.notify(worker)  # the earliest waiter claims it (I1)
-    # The owner is the last claimer, and has its turn before the event says who has seen what.
+    # The owner may claim it if no waiter has. The event comes after that, as it reports the claim.
     if owner := registry.owner_of(worker):
         _tell_owner(registry, owner, worker, outcome)
     claims.start_retention(registry, worker)
@@ -175,6 +176,6 @@ def _tell_owner(registry: Registry, owner: Worker, child: Worker, outcome: Outco
 
 
 def _is_lost_service(worker: Worker, outcome: Outcome) -> bool:
-    """It has ended though nobody asked it to, or said that its ending does not matter."""
+    """Whether this is a service that has ended without being cancelled or discarded."""
     is_expected = is_cancellation(outcome) or worker.discarded
     return worker.is_service and is_failure(outcome) and not is_expected

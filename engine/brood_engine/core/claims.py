@@ -48,7 +48,7 @@ def join(registry: Registry, owner: Worker, child: Worker) -> None:
     for stream in STREAMS:
         append(registry, owner, "stdout" if owner.plan.merge else stream, child.source(stream))
     share_files(registry, owner, child)
-    name_to_owner(registry, child)
+    list_in_owner(registry, child)
     if not child.claim:
         claim(registry, child, "joined")
 
@@ -63,7 +63,7 @@ def append(registry: Registry, owner: Worker, stream: StreamName, content: bytes
 
 
 def set_output(registry: Registry, worker: Worker, stream: StreamName, stored: Stored) -> None:
-    """Take in what its keeper has written. That is not committed until the worker changes."""
+    """Record what the keeper has written. It is committed with the worker's next change."""
     old = worker.layout(stream)
     if stored != old.own:
         setattr(worker, stream, structs.replace(old, own=stored))
@@ -74,7 +74,7 @@ def set_output(registry: Registry, worker: Worker, stream: StreamName, stored: S
 def set_late_output(
     registry: Registry, worker: Worker, holder: Worker, stream: StreamName, stored: Stored
 ) -> None:
-    """For what is written after the body's end. By then its files may count as `holder`'s."""
+    """Record output written after the body's end, when its files may count as `holder`'s."""
     old = worker.layout(stream)
     setattr(worker, stream, structs.replace(old, own=stored))
     registry.count_disk(holder, stored.disk - old.own.disk)
@@ -93,11 +93,12 @@ def share_files(registry: Registry, owner: Worker, child: Worker) -> None:
 
 
 def blame(registry: Registry, owner: Worker, child: Worker) -> None:
+    """Record the child as the one whose failure the owner is reported for."""
     owner.culprit, registry.culprits[owner.id] = child.id, child
     registry.changes.workers[owner.id] = owner
 
 
-def name_to_owner(registry: Registry, child: Worker) -> None:
+def list_in_owner(registry: Registry, child: Worker) -> None:
     """List a settled child under `children` in its owner's result."""
     if not child.named and child.outcome and (owner := registry.owner_of(child)):
         child.named = owner.has_children = True

@@ -49,14 +49,14 @@ def workers_needed(body: Body) -> int:
 
 
 def largest_race(body: Body) -> int:
-    """The most that any first_of in it needs."""
+    """The most workers that any first_of in the body starts at once."""
     if not isinstance(body, FanBody):
         return 1
     return max([workers_needed(body), *map(largest_race, body.bodies)])
 
 
 def check_shape(body: Body, depth: int, limits: Limits, earlier: int = 0) -> None:
-    """Refuse a par or first_of, born at `depth`, that is too wide or too deep, and deep data."""
+    """Refuse a body, spawned at `depth`, that has too many bodies or is nested too deep."""
     if isinstance(body, PythonBody) and is_deeper([body.args, body.kwargs], _DEEPEST_ARGUMENTS + 1):
         raise InvalidParams(
             f"`args` or `kwargs` is nested more than {_DEEPEST_ARGUMENTS} deep; flatten it"

@@ -43,7 +43,7 @@ def add(registry: Registry, worker: Worker, after: Iterable[Worker]) -> None:
 
 
 def settled(registry: Registry, worker: Worker) -> None:
-    """Tell its dependents, and forget its own dependencies."""
+    """Tell a settled worker's dependents, and forget its own dependencies."""
     _remove(registry, worker)
     for dependent in registry.dependents.pop(worker.id, {}).values():
         if _has_succeeded(worker):
@@ -59,7 +59,7 @@ def are_met(registry: Registry, worker: Worker) -> bool:
 
 
 def failure(registry: Registry, worker: Worker) -> Err | None:
-    """A dependency that has failed is the only one left."""
+    """The worker's error, if a dependency has failed. That one is then the only one it lists."""
     other = next(iter(registry.dependencies.get(worker.id, {}).values()), None)
     if other is None or (outcome := other.outcome) is None:
         return None

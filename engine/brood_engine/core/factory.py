@@ -34,7 +34,7 @@ def new_worker(
     plan: Plan,
     schedule: Schedule,
 ) -> Worker:
-    """It is not in the registry until `register`."""
+    """Make a worker, which is not in the registry until `register`."""
     command = command_of(body)
     title = title or title_of(command, registry.limits)
     worker = blank(registry, session, owner, "process", title, command)
@@ -73,7 +73,7 @@ def add_bodies(registry: Registry, more: Bodies) -> None:
 def new_child(
     registry: Registry, owner: Worker, body: Body, title: str | None, schedule: Schedule, index: int
 ) -> Worker:
-    """A body of a par or first_of, or an attempt. It is registered, and inherits the plan."""
+    """Make and register a body of a par or first_of, or an attempt, with its owner's plan."""
     session = registry.by_serial[owner.session_serial].session
     plan = structs.replace(owner.plan, body=None, env=None)
     child = new_worker(registry, session, owner, body, title, plan, schedule)

@@ -10,7 +10,7 @@ from brood_protocol.data import Outcome
 
 
 def has_window(fan: Fan) -> bool:
-    """Whether it would start another body, if there were room."""
+    """Whether the par would start another body, if there were room."""
     is_decided = fan.decider is not None and not fan.keep_going
     return fan.born < fan.total and not is_decided and not 0 < fan.jobs <= fan.born - fan.done
 
@@ -42,7 +42,7 @@ def body_settled(
         if child.value.size:
             claims.share_files(registry, owner, child)
         _list_value(registry, owner, fan, child)
-    claims.name_to_owner(registry, child)
+    claims.list_in_owner(registry, child)
     registry.changed(owner)
 
 
@@ -71,7 +71,11 @@ def advance(registry: Registry, owner: Worker, fan: Fan) -> None:
 
 
 def _join(registry: Registry, owner: Worker, decider: int | None) -> bool:
-    """In order; or once a body has decided, all that are wanted. False if more are to come."""
+    """Join settled bodies. False if the batch was full, so that more may remain.
+
+    Until a body has decided the outcome, this stops at the first that still runs, to keep their
+    output in order. A first_of joins only the winner.
+    """
     ready: list[Worker] = []
     for child in registry.children_of(owner):
         if child.claim or (owner.kind == "first_of" and child.index != decider):

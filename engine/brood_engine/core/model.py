@@ -14,7 +14,7 @@ CLOSED = Stopped("session_closed")
 
 
 class Now(Struct, frozen=True, gc=False):
-    """`steady` never jumps, and is what every duration is computed from."""
+    """An instant on two clocks. `steady` never jumps, so every duration is computed from it."""
 
     steady: float
     wall: float
@@ -101,7 +101,7 @@ class ShellCall(Struct, frozen=True, omit_defaults=True):
     """The call's directory and variables, which hold for this command only."""
     login: bool = False
     pinned: ShellState | None = None
-    """What its first attempt started from, and so the later ones do."""
+    """The state that its first attempt started from, which the later attempts reuse."""
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
@@ -123,7 +123,7 @@ NO_PLAN = Plan()
 
 
 class Tether(Struct, frozen=True):
-    """A process. `started` tells it from a later one with the same pid."""
+    """A process. `started` distinguishes it from a later one with the same pid."""
 
     pid: int
     started: str
@@ -146,14 +146,14 @@ class IdempotencyRecord(Struct, frozen=True, omit_defaults=True):
 
 
 def key_scope(session: str, serial: int) -> str:
-    """A session that is opened again has new keys. Not so the default one: any birth opens it."""
+    """A reopened session starts with no keys, except `default`, which any spawn reopens."""
     return session if session == DEFAULT_SESSION else str(serial)
 
 
 class Session(Struct, omit_defaults=True, eq=False):
     name: str
     serial: int
-    """Tells it from other sessions that had the same name."""
+    """Distinguishes it from other sessions that had the same name."""
     opened: float
     first_seq: int
     policy: Policy = DEFAULT_POLICY

@@ -27,7 +27,7 @@ def over(top: ProcessEnv | None, below: ProcessEnv) -> ProcessEnv:
 def whole(
     registry: Registry, session: Session, worker: Worker | None, engine: ProcessEnv
 ) -> ProcessEnv:
-    """All that a live worker has or inherits; or with None, all that its session does."""
+    """A live worker's complete ProcessEnv, with what it inherits. With None, the session's."""
     if worker is None:
         return over(session.env, engine)
     return over(worker.plan.env, whole(registry, session, registry.owner_of(worker), engine))
@@ -36,7 +36,7 @@ def whole(
 def pin(registry: Registry, worker: Worker, engine: ProcessEnv) -> None:
     """Copy what a worker inherits into its plan, because that may change before it is used.
 
-    This is not done at every birth, which would put an environment in every commit.
+    This is not done at every spawn, which would put an environment in every commit.
     """
     if worker.kind != "gather" and worker.outcome is None:
         env = whole(registry, registry.by_serial[worker.session_serial].session, worker, engine)
@@ -45,10 +45,10 @@ def pin(registry: Registry, worker: Worker, engine: ProcessEnv) -> None:
             registry.changed(worker)
 
 
-def of_birth(
+def of_call(
     registry: Registry, session: Session, owner: Worker | None, params: Start, engine: ProcessEnv
 ) -> ProcessEnv | None:
-    """What a call gives. The rest is looked up when the command starts."""
+    """The part of a ProcessEnv that a call gives. The rest is looked up when the command starts."""
     given = None
     if params.caller:
         # A worker's processes were given the session's already, and may have changed it since.
@@ -61,7 +61,7 @@ def of_birth(
 
 
 def _from_caller(caller: Caller, session: ProcessEnv) -> ProcessEnv:
-    """The caller's, less what its session was opened with."""
+    """What the caller passes on, except for the parts that its session was opened with."""
     return ProcessEnv(
         to_bytes(caller.cwd) if caller.cwd is not None and session.cwd is None else None,
         caller.environ if session.environ is None else None,

@@ -9,7 +9,7 @@ from brood_engine.core.worker import Worker
 
 
 class Lane(NamedTuple):
-    """What decides whether a worker has room. So only the first in each lane need be tried."""
+    """Workers in one lane compete for the same room, so only the first of them need be tried."""
 
     session: int
     pool: str | None
@@ -18,7 +18,7 @@ class Lane(NamedTuple):
 
 
 _Entry = tuple[int, int, Worker]
-"""A worker behind its negated priority and its id, by which a lane's heap is ordered."""
+"""Negated priority, id and worker. The first two order a lane's heap."""
 
 
 class Queue:
@@ -37,7 +37,7 @@ class Queue:
             heapq.heappush(self._lanes.setdefault(lane, []), entry)
 
     def remove(self, worker: Worker) -> None:
-        """Its entry stays in the heap, and is dropped when it reaches the top."""
+        """The worker's entry stays in the heap, and is dropped when it reaches the top."""
         self._members.pop(worker.id, None)
 
     def take_turn(self, session: int) -> None:

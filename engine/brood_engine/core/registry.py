@@ -49,12 +49,13 @@ class Changes(Struct, eq=False):
     bodies: list[Bodies] = []
     parts: dict[tuple[int, StreamName], list[Part]] = {}
     named: list[Worker] = []
+    """Children that their owners' results now list."""
     born: list[Worker] = []
     settled: list[Worker] = []
     starts: list[Worker] = []
     stops: list[Worker] = []
     deletions: list[Worker] = []
-    unheard: list[tuple[str, SessionReport]] = []
+    reports_to_log: list[tuple[str, SessionReport]] = []
     """The reports of sessions that closed with no caller to tell."""
 
     def __bool__(self) -> bool:
@@ -67,13 +68,14 @@ class Family:
     def __init__(self) -> None:
         # A plain dict is slow to find its first item after many have left from the front.
         self.listed: OrderedDict[int, Worker] = OrderedDict()
-        self.undead: OrderedDict[int, Worker] = OrderedDict()
+        self.alive: OrderedDict[int, Worker] = OrderedDict()
+        """The children that have not settled, or still have processes to wait for."""
         self.bodies: list[Body] = []
         self.titles: list[str | None] = []
         self.shared: list[list[PythonBody] | None] = []
         """For each body, the `shared` that came with it."""
         self.values: dict[int, Source] = {}
-        """Of the bodies of a par that settled before an earlier one, by index."""
+        """By index, the values of a par's bodies that settled before an earlier body did."""
 
 
 class OpenSession:
@@ -107,7 +109,7 @@ class Registry:
         self.limits, self.cpus, self.now, self.batch = limits, cpus, now, batch
         self.last_id = self.last_seq = self.last_serial = 0
         self.disk_used = 0
-        """Bytes of output, with that of the workers that have left memory."""
+        """Bytes of output, including that of the workers that have left memory."""
         self.disk_error: str | None = None
         """Why nothing new can be stored, if that is so."""
         self.sessions: dict[str, OpenSession] = {}
@@ -117,7 +119,7 @@ class Registry:
 
         # The rest is derived from the above, and is not in the journal.
         self.by_serial: dict[int, OpenSession] = {}
-        """With the sessions that have closed, until their workers have all left memory."""
+        """Includes the sessions that have closed, until their workers have all left memory."""
         self.by_keeper: dict[str, Worker] = {}
         self.families: dict[int, Family] = {}
         self.culprits: dict[int, Worker] = {}
@@ -129,14 +131,14 @@ class Registry:
         self.queued: set[int] = set()
         self.gathers: set[int] = set()
         self.loans: dict[int, int] = {}
-        """For each lender, who has its place."""
+        """For each worker that has lent its place, the descendant that runs in it."""
         self.queue = Queue()
         self.pending_stops: dict[int, Outcome] = {}
         """Waiting workers that were stopped, and whose turn to settle has not come."""
         self.to_advance: deque[Worker] = deque()
         self.sessions_to_advance: dict[OpenSession, None] = {}
         self.backlog: OrderedDict[Worker | OpenSession, None] = OrderedDict()
-        """To be advanced in later commits."""
+        """Workers and sessions to be advanced in later commits."""
         self._timers: list[tuple[float, int]] = []
 
     def session(self, name: str) -> OpenSession:
@@ -145,12 +147,12 @@ class Registry:
         raise UnknownSession(f"no session named {name} is open", "open_session")
 
     def session_of(self, worker: Worker) -> OpenSession | None:
-        """None once its session has closed."""
+        """The worker's session, or None once that has closed."""
         found = self.by_serial.get(worker.session_serial)
         return found if found and found.session.closed is None else None
 
     def owner_of(self, worker: Worker) -> Worker | None:
-        """None for the session, and once the owner has settled."""
+        """The worker's owner. None if that is the session, or has settled."""
         return self.workers[worker.owner] if worker.owner in self.families else None
 
     def lineage(self, worker: Worker | None) -> Iterable[Worker]:
@@ -160,7 +162,7 @@ class Registry:
             worker = self.owner_of(worker)
 
     def worker_around(self, owner: Worker | None) -> Worker | None:
-        """The worker inside which a birth into `owner` happens, through any gathers."""
+        """`owner` if it is a worker, or else the nearest worker above that gather."""
         while owner and owner.kind == "gather":
             owner = self.owner_of(owner)
         return owner
@@ -180,7 +182,7 @@ class Registry:
         return added
 
     def add(self, worker: Worker) -> None:
-        """Take in a worker, after its owner."""
+        """Add a worker. Its owner must have been added first."""
         session = self.by_serial[worker.session_serial]
         self.workers[worker.id] = session.workers[worker.id] = worker
         session.disk += worker.disk
@@ -195,7 +197,7 @@ class Registry:
         self.set_timer(worker)
 
     def restore(self, worker: Worker) -> None:
-        """Take in a worker from the journal. Its session may have closed, and not yet let it go."""
+        """Add a worker from the journal. Its session may have closed without releasing it yet."""
         if worker.session_serial not in self.by_serial:
             closed = Session(worker.session, worker.session_serial, 0.0, 0, closed=self.now.steady)
             self.by_serial[closed.serial] = OpenSession(closed)
@@ -210,12 +212,12 @@ class Registry:
         family.shared += [more.shared] * len(more.bodies)
 
     def index(self, worker: Worker) -> None:
-        """Bring the indexes up to date with its state and its processes."""
+        """Bring the indexes up to date with the worker's state and processes."""
         number, session = worker.id, self.by_serial[worker.session_serial]
         live, started = worker.is_live, worker.has_started
         if family := self.families.get(worker.owner or 0):
-            _file(family.undead, worker, not worker.is_dead)
-        _file(session.live, worker, live)
+            _mark_worker(family.alive, worker, not worker.is_dead)
+        _mark_worker(session.live, worker, live)
         if worker.kind == "gather":
             _mark(self.gathers, number, live)
             return
@@ -244,7 +246,7 @@ class Registry:
             self.release(worker)
 
     def release(self, worker: Worker) -> None:
-        """From here on only the journal has it."""
+        """Drop a worker from memory. From here on only the journal has it."""
         session = self.by_serial[worker.session_serial]
         del self.workers[worker.id], session.workers[worker.id]
         session.disk -= worker.disk
@@ -263,14 +265,14 @@ class Registry:
         return len(self.changes.workers) + len(self.to_advance) >= self.batch
 
     def advance_soon(self, worker: Worker) -> None:
-        """For one of many: in this commit if there is room, and else in a later one."""
+        """Advance a worker in this commit if the batch has room, and else in a later one."""
         if self.is_batch_full:
             self.backlog[worker] = None
         else:
             self.to_advance.append(worker)
 
     def notify(self, worker: Worker) -> None:
-        """Let its waiters react, earliest first, and then its owner and its session."""
+        """Let the worker's waiters react, earliest first, and then its owner and its session."""
         if waiters := self.waiters.get(worker.id):
             for waiter in list(waiters):
                 if waiter in waiters:
@@ -304,7 +306,7 @@ class Registry:
             self._timers = sorted((when, number) for when, number in due if when is not None)
 
     def next_timer(self) -> tuple[float, Worker] | None:
-        """The earliest deadline, retry or expiry. It stays so until it has been acted on."""
+        """The earliest deadline, retry or expiry. It is given again until it has been acted on."""
         while self._timers:
             when, number = self._timers[0]
             if (worker := self.workers.get(number)) and _due(worker) == when:
@@ -317,7 +319,7 @@ def _mark(members: set[int], number: int, is_member: bool) -> None:
     (members.add if is_member else members.discard)(number)
 
 
-def _file(members: dict[int, Worker], worker: Worker, is_member: bool) -> None:
+def _mark_worker(members: dict[int, Worker], worker: Worker, is_member: bool) -> None:
     if is_member:
         members[worker.id] = worker
     else:

@@ -23,12 +23,12 @@ def next_attempt(registry: Registry, worker: Worker) -> Worker:
 
 
 def attempt_settled(registry: Registry, worker: Worker, attempt: Worker, outcome: Outcome) -> None:
-    worker.waited += attempt.waited  # for a node of the cluster
+    worker.waited += attempt.waited  # the attempt may have waited for a node of the cluster
     is_retried = isinstance(outcome, Exited) or (
         isinstance(outcome, Err) and outcome.error.reason in _RETRIED
     )
     if is_retried and worker.stop is None and worker.attempts <= worker.schedule.retries:
-        claims.name_to_owner(registry, attempt)
+        claims.list_in_owner(registry, attempt)
         transitions.cancel(registry, attempt)  # what it left running could hold a port or a lock
         pause = _FIRST_PAUSE * 2 ** min(worker.attempts - 1, 16)
         transitions.wait_to_retry(registry, worker, min(pause, _LONGEST_PAUSE))

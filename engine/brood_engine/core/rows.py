@@ -32,7 +32,7 @@ def waited(worker: Worker, now: Now) -> float:
 
 
 def worker_row(worker: Worker, now: Now, attempt: Worker | None = None) -> data.WorkerRow:
-    """`attempt` is the one that runs, if it has retries."""
+    """For a worker with retries, `attempt` is the attempt that now runs."""
     state, fan, schedule, process = worker.state, worker.fan, worker.schedule, attempt or worker
     shown: data.State = data.Stopping() if worker.stop else _RUNNING
     settled = retention_left = None
@@ -116,7 +116,7 @@ def _notice(worker: Worker, state: Settled) -> str:
 
 
 def done_event(worker: Worker, seq: int, at: float) -> DoneEvent:
-    """Its `tail` is empty. The engine reads that from the output, before the commit."""
+    """The event, with an empty `tail`. The store fills that from the output, before the commit."""
     state = worker.state
     assert isinstance(state, Settled)
     about = worker.session, worker.id, worker.title, owner(worker), state.elapsed, state.outcome

@@ -74,7 +74,7 @@ def stop_all(
 
 
 def advance(registry: Registry, opened: OpenSession) -> None:
-    """Take a closing session as far as it can go. Newest first, each scan ends early."""
+    """Take a closing session as far as it can go. Scans go newest first, so as to end early."""
     session = opened.session
     if opened in registry.backlog:
         return
@@ -90,12 +90,12 @@ def advance(registry: Registry, opened: OpenSession) -> None:
         registry.sessions_to_advance[opened] = None
     elif all(worker.is_dead for worker in reversed(opened.live.values())):
         _report(registry, opened)
-    elif all(w.is_dead or _serves(registry, w) for w in reversed(opened.live.values())):
+    elif all(w.is_dead or _is_under_service(registry, w) for w in reversed(opened.live.values())):
         stop_all(registry, opened, "session_closed", services=True)
 
 
 def _is_wanted(registry: Registry, worker: Worker) -> bool:
-    """It has not settled, and neither it nor any owner above it is discarded or a service."""
+    """Whether a close waits for this worker. Not if it, or an owner, is discarded or a service."""
     return (
         worker.kind != "gather"
         and worker.outcome is None
@@ -108,8 +108,8 @@ def _is_running(worker: Worker) -> bool:
     return worker.kind != "gather" and not is_signalled
 
 
-def _serves(registry: Registry, worker: Worker) -> bool:
-    """It is one of the session's own services, or is under one."""
+def _is_under_service(registry: Registry, worker: Worker) -> bool:
+    """Whether the worker is one of the session's own services, or is under one."""
     *_, top = registry.lineage(worker)
     return top.is_service
 
@@ -119,7 +119,7 @@ def _report(registry: Registry, opened: OpenSession) -> None:
     if opened.unreported is None:
         opened.unreported = [w for w in reversed(opened.workers.values()) if not w.observed]
     for _ in range(min(len(opened.unreported), 5 * registry.batch)):  # rows cost less than writes
-        if _is_news(worker := opened.unreported.pop()):
+        if _belongs_in_report(worker := opened.unreported.pop()):
             opened.report.append((worker, _reported(registry, worker)))
     if opened.unreported:
         registry.backlog[opened] = None
@@ -137,7 +137,7 @@ def _report(registry: Registry, opened: OpenSession) -> None:
     _changed(registry, session)
     registry.changes.events.append(ClosedEvent(*registry.stamp(), session.name, unobserved))
     if not opened.closers:
-        registry.changes.unheard.append((session.name, report))
+        registry.changes.reports_to_log.append((session.name, report))
     for closer in list(opened.closers):
         closer.closed(report)
     _release_some(registry, opened)
@@ -155,10 +155,11 @@ def _release_some(registry: Registry, closed: OpenSession) -> None:
         registry.queue.forget_session(closed.session.serial)
 
 
-def _is_news(worker: Worker) -> bool:
-    """Not so a worker that the close itself stopped, or that somebody cancelled by name.
+def _belongs_in_report(worker: Worker) -> bool:
+    """Whether the close's report lists this worker as an unobserved failure.
 
-    A gather that was stopped counts only for the failure of a child that it had already joined.
+    A worker that the close itself stopped or that was cancelled with `by`, and a gather that was
+    stopped, count only for the failure of a child that they had already joined.
     """
     outcome, reason = worker.outcome, worker.stop and worker.stop.reason
     if outcome == CLOSED or (worker.kind == "gather" and isinstance(reason, Stopped | Panic)):

@@ -1,7 +1,7 @@
-"""Shells: the state that commands of one name in a session hand on, and whose changes count.
+"""Shells: the state that each command hands to the next, and which commands may change it.
 
 A command may change its shell until another command of that shell starts, or the shell is reset.
-So its changes are always laid over the very state that it started from. A worker with retries is
+So its changes are always applied to the same state that it started from. A worker with retries is
 one command: every attempt starts from the same state, and only the last can change the shell.
 """
 
@@ -56,7 +56,7 @@ def put(registry: Registry, opened: OpenSession, name: str, state: ShellState | 
 
 
 def reset(registry: Registry, opened: OpenSession, name: str, env: ProcessEnv | None) -> None:
-    """With `env`, the shell starts again there, and else with its next command."""
+    """Forget a shell's state. It starts again at once from `env`, or else with its next command."""
     supersede(registry, opened, name)
     put(registry, opened, name, new_state(env) if env else None)
 
@@ -68,7 +68,7 @@ def supersede(registry: Registry, opened: OpenSession, name: str) -> None:
 
 
 def start(registry: Registry, worker: Worker, env: ProcessEnv) -> tuple[ProcessEnv, ShellStart]:
-    """Call it as the command is launched. `env` is what it would have had with no shell."""
+    """Called as a command is launched. `env` is what the command would have had with no shell."""
     opened, call = registry.by_serial[worker.session_serial], worker.plan.shell
     assert call
     if (state := call.pinned) is None:
@@ -82,11 +82,13 @@ def start(registry: Registry, worker: Worker, env: ProcessEnv) -> tuple[ProcessE
         if command is not worker:
             command.plan = structs.replace(command.plan, shell=structs.replace(call, pinned=state))
         registry.changed(command)
-    return place(state, call, env)
+    return environment(state, call, env)
 
 
-def place(state: ShellState, call: ShellCall, env: ProcessEnv) -> tuple[ProcessEnv, ShellStart]:
-    """The shell's place and settings, with the call's own laid over them. Limits are `env`'s."""
+def environment(
+    state: ShellState, call: ShellCall, env: ProcessEnv
+) -> tuple[ProcessEnv, ShellStart]:
+    """The shell's environment and settings, overridden by the call's. `env` gives the limits."""
     env, settings = process_env.over(state.env, env), state.settings
     if own := call.own:
         env = process_env.over(process_env.asked_for(own, env), env)
@@ -98,7 +100,7 @@ def place(state: ShellState, call: ShellCall, env: ProcessEnv) -> tuple[ProcessE
 
 
 def finish(registry: Registry, worker: Worker, may_be_retried: bool) -> ShellState | None:
-    """Its bash has exited, or could not start. Gives the state to change, if its changes count."""
+    """Called once bash has exited or failed to start. Gives the state, if it may be changed."""
     command = _command(registry, worker)
     is_last = not may_be_retried or command.attempts > command.schedule.retries
     if not command.may_change_shell or worker.stop or not (command is worker or is_last):
@@ -116,7 +118,7 @@ def change(registry: Registry, worker: Worker, state: ShellState, warning: str |
 
 
 def state_of(registry: Registry, worker: Worker) -> ShellState | None:
-    """Its shell as it is now."""
+    """The worker's shell as it is now."""
     opened = registry.session_of(worker) if worker.shell else None
     return opened.shells.get(worker.shell or "") if opened else None
 

@@ -7,7 +7,7 @@ from brood_protocol.data import Outcome
 
 
 def stop_everything(registry: Registry, reason: Outcome, keep_queued: bool) -> list[Worker]:
-    """Gives the workers that were told to stop.
+    """Stop the live workers, and give those that were told to stop.
 
     With `keep_queued`, what has not started stays for the next engine, and so do its owners, if
     they can go on after losing their other children.
@@ -25,7 +25,7 @@ def stop_everything(registry: Registry, reason: Outcome, keep_queued: bool) -> l
 
 
 def _still_waits(worker: Worker) -> bool:
-    """For a node of the cluster, or with bodies that wait for a pool."""
+    """Whether an admitted worker waits for a cluster node, or has bodies that wait for a pool."""
     fan = worker.fan
     has_queued_bodies = bool(fan and fan.each.pool and fan.keep_going and fan.born < fan.total)
     return has_queued_bodies or isinstance(worker.state, Waiting)

@@ -8,7 +8,7 @@ Theory of operation
       │  └────────┘  └────────────────────┘ │
       └─────────────────────────────────────┘
 
-Waiting   Every worker is born so. `admission` starts it once its dependencies are met and there is
+Waiting   Every worker begins here. `admission` starts it once its dependencies are met and there is
           room, which for most is at once. It waits again before a retry, or if the cluster is full.
 Running   Its body runs: a command, the bodies of a par, an attempt, or a client's gather.
 Joining   The body has succeeded. It claims its children, oldest first, up to the first failure.
@@ -21,8 +21,8 @@ reports their end, since a clean-up trap may still spawn. Where two endings comp
 (I6): a body that has failed keeps its failure, and a stop overrules whatever the body does next.
 Only a cooperative stop gives way, to a later stop or to a clean finish.
 
-`Worker.processes` runs beside this. It is set when a command starts, has `left` if processes
-outlive the body, and is None once the last is gone, which can be after Settled.
+`Worker.processes` is apart from the state. It is set when a command starts, has `left` if
+processes outlive the body, and is None once the last is gone, which can be after Settled.
 
 No transition decides what happens next. Each queues the workers that it may have unblocked, and
 `advance` takes it from there.
@@ -99,7 +99,7 @@ def _enter(registry: Registry, worker: Worker, state: State) -> None:
     registry.changes.workers[worker.id] = worker
 
 
-# Birth and start.
+# Creation and start.
 
 
 def register(registry: Registry, worker: Worker) -> None:
@@ -147,7 +147,7 @@ def give_keeper(registry: Registry, worker: Worker, keeper: str) -> None:
 
 
 def start_again(registry: Registry, worker: Worker) -> None:
-    """Its keeper is known never to have started the command, so another one may."""
+    """Start the command on another keeper, since the first is known never to have started it."""
     if worker.stop:
         end_body(registry, worker, worker.stop.reason)
         end_processes(registry, worker)
@@ -193,7 +193,7 @@ def wait_to_retry(registry: Registry, worker: Worker, pause: float) -> None:
 
 
 def end_body(registry: Registry, worker: Worker, ending: Outcome) -> None:
-    """The first ending stands. A fan or a retry has done its own joining by now."""
+    """End the body, unless it has ended. A par, first_of or retry has joined its own children."""
     if worker.body_is_over:
         return
     has_children = worker.id in registry.families and worker.kind in ("process", "gather")
@@ -218,7 +218,7 @@ def end_processes(
     stuck: bool = False,
     holds_streams: bool = False,
 ) -> None:
-    """The body's processes are gone, but for those in `left`."""
+    """Record that the body's processes are gone, except for those in `left`."""
     old = worker.processes
     new = None
     if old and left is not None:
@@ -294,7 +294,7 @@ def stop(registry: Registry, worker: Worker, reason: Outcome, cooperative: bool 
 
 
 def stop_one_of_many(registry: Registry, worker: Worker, reason: Outcome) -> None:
-    """A worker that has not started does no harm meanwhile, so it can settle in a later commit."""
+    """Stop a worker. If it is queued and the batch is full, it settles in a later commit."""
     if worker.id in registry.queued and registry.is_batch_full:
         registry.pending_stops.setdefault(worker.id, reason)
         registry.queue.remove(worker)
@@ -304,7 +304,7 @@ def stop_one_of_many(registry: Registry, worker: Worker, reason: Outcome) -> Non
 
 
 def is_mere_stop(child: Worker, owner: Worker) -> bool:
-    """The child ended only because it was told to, so its ending is no news to anyone (I11)."""
+    """Whether the child ended only because it was told to, which need not be reported (I11)."""
     reason = child.stop.reason if child.stop and child.culprit is None else None
     if reason == CLOSED or is_cancellation(reason):
         return True
@@ -312,7 +312,7 @@ def is_mere_stop(child: Worker, owner: Worker) -> bool:
 
 
 def stops_last(worker: Worker, reason: Outcome | None) -> bool:
-    """A service outlives its siblings, which may need it as they clean up."""
+    """Whether this service is stopped after its siblings, which may need it as they clean up."""
     is_urgent = isinstance(reason, Panic) or reason == Stopped("engine_stopped")
     has_run = worker.has_started or worker.attempts > 0
     return worker.is_service and not worker.is_attempt and has_run and not is_urgent
@@ -324,7 +324,7 @@ def stop_children(registry: Registry, owner: Worker, services: bool = False) -> 
     state, cause = owner.state, owner.stop
     inherited = cause.reason if cause and isinstance(cause.reason, Stopped | Panic) else None
     succeeds = isinstance(state, Halting) and cause is None and isinstance(state.ending, Ok)
-    for child in list(family.undead.values()):
+    for child in list(family.alive.values()):
         if cause and isinstance(state, Running) and child.id > cause.last_id:
             break
         if (owner.abandoned or (child.is_open_gather and succeeds)) and child.has_started:
@@ -336,7 +336,7 @@ def stop_children(registry: Registry, owner: Worker, services: bool = False) -> 
 
 
 def _mark_abandoned(registry: Registry, worker: Worker) -> None:
-    """With all under it, since those that were stopped earlier will not be visited again."""
+    """Mark its descendants too, since those that were stopped earlier are not visited again."""
     if not worker.abandoned:
         worker.abandoned = True
         registry.changed(worker)
@@ -346,15 +346,15 @@ def _mark_abandoned(registry: Registry, worker: Worker) -> None:
 
 
 def cancel(registry: Registry, worker: Worker, keep: bool = False, by: str | None = None) -> None:
-    """It claims the worker too, unless with `keep`, or `by` somebody outside the session."""
+    """Stop a worker and claim it. With `keep` or `by`, it is not claimed."""
     stop(registry, worker, cancellation(worker, by), cooperative=keep)
     if not (keep or by or worker.claim):
-        claims.name_to_owner(registry, worker)
+        claims.list_in_owner(registry, worker)
         claims.claim(registry, worker, "cancelled")
 
 
 def abandon(registry: Registry, worker: Worker) -> None:
-    """Its tether has ended. If it has already failed, that is left for someone to find."""
+    """Cancel a worker whose tether has ended. If it has already failed, it stays unclaimed."""
     worker.tether = None
     _mark_abandoned(registry, worker)
     registry.changed(worker)

@@ -1,4 +1,4 @@
-"""The calls that block (I1). A wait decides in the very transition that lets it.
+"""The calls that block (I1). A wait is answered in the transition that ends it.
 
 So there is no moment between a settlement and its claim, and a wait that was withdrawn before
 that transition has claimed nothing.
@@ -30,7 +30,7 @@ def unclaimable(worker: Worker) -> Refusal | None:
 
 
 class Wait(Generic[T]):
-    """`begin` it, and `answer` is called once, unless it is withdrawn first."""
+    """A blocked call. After `begin`, `answer` is called once, unless the wait is withdrawn."""
 
     def __init__(self, registry: Registry, workers: list[Worker]) -> None:
         self.registry, self.workers = registry, workers
@@ -76,7 +76,7 @@ class Wait(Generic[T]):
 
 
 class Await(Wait[list[Worker]]):
-    """For all of its workers, which it claims in one step, or with `keep` only observes."""
+    """Waits for all of its workers, and claims them in one step, or with `keep` observes them."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class Await(Wait[list[Worker]]):
 
 
 class FirstSettled(Wait[int]):
-    """For the first unclaimed worker to settle. A tie goes to the earlier in the list."""
+    """Waits for the first unclaimed worker to settle. A tie goes to the earlier in the list."""
 
     def check_all(self) -> None:
         runners = [i for i, worker in enumerate(self.workers) if not unclaimable(worker)]
@@ -137,7 +137,7 @@ class Race(Wait[list[Worker]]):
             self._award(winner, runners)
 
     def time_out(self) -> None:
-        """Its deadline has passed: all lose, and the first stands for them."""
+        """The race's deadline has passed: stop all, and answer with the first one's timeout."""
         if self.answer:
             runners = self._runners()
             for worker in runners:
@@ -159,7 +159,7 @@ class Race(Wait[list[Worker]]):
 
 
 class Death(Wait[None]):
-    """Until all of its workers have settled and, if they were stopped, nothing of them is alive."""
+    """Waits until its workers have settled and, if they were stopped, their processes are gone."""
 
     def check_all(self) -> None:
         if all(map(_is_over, reversed(self.workers))):
@@ -172,7 +172,7 @@ def _is_over(worker: Worker) -> bool:
 
 
 class Settlement(Wait[None]):
-    """Until all of its workers have settled. It neither claims nor observes them."""
+    """Waits until all of its workers have settled. It neither claims nor observes them."""
 
     def check_all(self) -> None:
         if all(worker.outcome for worker in reversed(self.workers)):

@@ -12,15 +12,15 @@ Kind: TypeAlias = Literal["process", "par", "first_of", "retry", "gather"]
 """Only `process` has processes. The others own children: for `retry`, one for each attempt."""
 
 Claim: TypeAlias = Literal["taken", "joined", "cancelled"]
-"""By a caller or a halting owner; by an owner that takes its output too; or by a cancel."""
+"""Who claimed it: a caller or a halting owner; an owner that takes its output too; or a cancel."""
 
 
 class Stop(Struct, frozen=True):
-    """Why it was told to stop. This becomes its outcome, whatever its body then ends with."""
+    """Why a worker was told to stop. This becomes its outcome, whatever its body then ends with."""
 
     reason: Outcome
     cooperative: bool = False
-    """Unless the body finishes cleanly, which makes it a partial success."""
+    """If true, a body that finishes cleanly is a partial success instead."""
     last_id: int = 0
     """The newest id at the time. A later child is a clean-up trap's, and is left to run."""
 
@@ -80,6 +80,7 @@ class Fan(Struct, omit_defaults=True):
     """More bodies may be added."""
     each: Schedule = AT_ONCE
     born: int = 0
+    """How many of the bodies have become workers."""
     done: int = 0
     failed: int = 0
     listed: int = 0
@@ -98,17 +99,18 @@ class Worker(Struct, eq=False, gc=False):
     title: str
     command: str
     born: float
-    """On the steady clock. `born_at` is the same instant on the wall clock."""
+    """When it was spawned, on the steady clock. `born_at` is the same instant on the wall clock."""
     born_at: float
     state: State
     owner: int | None = None
     in_gather: bool = False
     depth: int = 1
     index: int | None = None
-    """Its place among its owner's bodies or attempts."""
+    """Its position among its owner's bodies or attempts."""
     is_attempt: bool = False
     meta: Any = None
     announced: bool = False
+    """Events are sent about it."""
     announces: bool = False
     """A gather whose children are announced."""
     watched: bool = False
@@ -137,7 +139,7 @@ class Worker(Struct, eq=False, gc=False):
     killed: bool = False
     shell_warning: str | None = None
     sizes: tuple[tuple[int, int, int], ...] = ()
-    """Of its terminal: an offset in stdout, and the rows and columns that hold from there."""
+    """Its terminal's sizes: each an offset in stdout, and the rows and columns from there on."""
     fan: Fan | None = None
     attempts: int = 0
     last_attempt: int | None = None
@@ -149,7 +151,7 @@ class Worker(Struct, eq=False, gc=False):
     disk: int = 0
     """Bytes in its files, and in those of the children that its streams refer to."""
     has_children: bool = False
-    """Its result names some."""
+    """Its result lists children."""
     culprit: int | None = None
     """The child whose failure became its own."""
 
@@ -158,7 +160,7 @@ class Worker(Struct, eq=False, gc=False):
     observed: bool = False
     discarded: bool = False
     named: bool = False
-    """Its owner's result names it."""
+    """Its owner's result lists it."""
     shared: bool = False
     """Its owner's streams refer to its files, so they last as long as the owner's."""
     expires: float | None = None
@@ -198,7 +200,7 @@ class Worker(Struct, eq=False, gc=False):
 
     @property
     def has_started(self) -> bool:
-        """From its admission until it settles, but not in the pause before a retry."""
+        """True from its admission until it settles, but not in the pause before a retry."""
         if isinstance(self.state, Waiting):
             return self.processes is not None
         return not isinstance(self.state, Settled)
@@ -209,7 +211,7 @@ class Worker(Struct, eq=False, gc=False):
 
     @property
     def is_dead(self) -> bool:
-        """Nothing more need be waited for."""
+        """It has settled, and has no process that can still be waited for."""
         return isinstance(self.state, Settled) and (self.processes is None or self.processes.stuck)
 
     @property

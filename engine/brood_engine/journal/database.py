@@ -72,7 +72,7 @@ def _version(reader: sqlite3.Connection, path: str) -> int:
 
 
 def _create(path: str) -> None:
-    """Whole or not at all, so that an empty or foreign file can only mean damage."""
+    """Create the file atomically, so that an empty or foreign one can only mean damage."""
     if os.path.exists(path + "-wal") and os.path.getsize(path + "-wal"):
         raise damaged(path, "it is missing, though its write-ahead log is there")
     draft = path + ".draft"
@@ -86,7 +86,7 @@ def _create(path: str) -> None:
 
 
 def _inspect(path: str) -> int:
-    """Gives the version of its format."""
+    """Check the file for damage, without changing it. Gives the version of its format."""
     with open(path, "rb") as file:  # SQLite would delete the log of a file that it finds empty
         if file.read(16) != b"SQLite format 3\0":
             raise damaged(path, "it is not an SQLite file")

@@ -33,7 +33,7 @@ class Reserve:
         return self._is_held
 
     def give_back(self) -> bool:
-        """False if there was none."""
+        """Free the space. False if none was set aside."""
         was_held, self._is_held = self._is_held, False
         with contextlib.suppress(OSError):
             os.truncate(self._path, 0)

@@ -27,7 +27,7 @@ def on_disk(journal: Journal) -> Iterator[tuple[int, float]]:
 
 
 def next_due(journal: Journal) -> float:
-    """Of any output or key."""
+    """When the next output or key is due for deletion."""
     due = journal.rows(
         "SELECT (SELECT min(due) FROM retained), (SELECT min(purge) FROM keys WHERE purge NOT NULL)"
     )[0]
@@ -41,7 +41,7 @@ def postpone(journal: Journal, dues: dict[int, float]) -> None:
 
 
 def forget_children(journal: Journal, owner: int) -> bool:
-    """Some of its children's endings and of the parts of its streams. False once there are none."""
+    """Delete some of an owner's rows in `children` and `parts`. False once there are none."""
     before = journal.connection.total_changes
     for table, key in (("children", "id"), ("parts", "stream, start")):
         some = f"SELECT {key} FROM {table} WHERE owner = ?1 LIMIT {10 * STEP}"
@@ -50,7 +50,7 @@ def forget_children(journal: Journal, owner: int) -> bool:
 
 
 def forget_workers(journal: Journal, workers: list[Worker]) -> None:
-    """All but their rows in the history. Their output has been deleted."""
+    """Delete all but the history rows of these workers, whose output has been deleted."""
     with journal.transaction():
         for worker in workers:
             for key in worker.keys:
@@ -65,7 +65,7 @@ def forget_keys(journal: Journal, now: float) -> None:
 
 
 def forget_history(journal: Journal, until: float, most: int) -> bool:
-    """False once nothing settled before `until` and there are at most `most` rows."""
+    """Delete some rows that settled before `until` or exceed `most`. False if there were none."""
     ids = next(journal.history.find(History(until=until, limit=STEP)), [])
     ids = ids or journal.history.oldest(max(0, min(journal.history.size() - most, STEP)))
     if ids:

@@ -48,12 +48,12 @@ def _wanted_terms(wanted: History) -> list[Term]:
 
 
 def belongs(worker: Worker) -> bool:
-    """A retried worker is listed once, and not for each attempt."""
+    """Whether the history lists this worker. One with retries is listed once, not per attempt."""
     return worker.outcome is not None and worker.kind != "gather" and not worker.is_attempt
 
 
 class HistoryIndex:
-    """Its writes are part of the caller's transaction."""
+    """The `history` tables. Writes are part of the caller's transaction."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._run, self._run_many = connection.execute, connection.executemany

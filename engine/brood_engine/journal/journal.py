@@ -60,7 +60,7 @@ class Journal:
             self.meta["id"] = os.urandom(8).hex()
             self.save_meta({"id": self.meta["id"]})
         self.id: str = self.meta["id"]
-        """Tells this journal from every other, so that a retry cannot reach the wrong one."""
+        """Unique to this journal, so that a retry cannot reach the wrong one."""
         self.syncer = Syncer(self._path + "-wal")
 
     def close(self) -> None:
@@ -204,7 +204,7 @@ class Journal:
             self.drop_from_history(self.history.oldest(excess))
 
     def drop_from_history(self, ids: list[int]) -> None:
-        """Call it in a transaction."""
+        """Remove these workers from the history. Call this in a transaction."""
         query = "SELECT coalesce((SELECT record FROM past WHERE id = ?1), "
         query += "(SELECT record FROM held WHERE id = ?1))"
         self.history.remove([decode_worker(self.rows(query, number)[0][0]) for number in ids])
@@ -212,7 +212,10 @@ class Journal:
             self.delete_if_unlisted(number)
 
     def delete_if_unlisted(self, number: int) -> None:
-        """The last id is read off the newest row, so it is saved before any row goes (I7)."""
+        """Delete a past worker that neither `retained` nor `history` lists.
+
+        The last id is read off the newest row, so it is saved before any row goes (I7).
+        """
         if not (
             self.rows("SELECT 1 FROM retained WHERE id = ?", number) or self.history.has(number)
         ):
@@ -250,12 +253,12 @@ class Journal:
             after = rows[-1][0]
 
     def last_children(self, owner: int, count: int) -> list[int]:
-        """The ids of its newest named children."""
+        """The ids of the newest children that the owner's result lists."""
         query = "SELECT id FROM children WHERE owner = ? ORDER BY id DESC LIMIT ?"
         return [row[0] for row in self.rows(query, owner, count)]
 
     def sharing_with(self, owner: int) -> list[int]:
-        """The descendants whose files its streams refer to."""
+        """The descendants whose files the owner's streams refer to."""
         query = (
             "WITH RECURSIVE under (id) AS (VALUES (?) UNION ALL SELECT children.id FROM children "
             "JOIN under ON owner = under.id WHERE shared) SELECT id FROM under"
@@ -263,7 +266,7 @@ class Journal:
         return [row[0] for row in self.rows(query, owner)[1:]]
 
     def parts(self, owner: int, stream: StreamName, offset: int) -> Iterator[Part]:
-        """From the one that holds `offset`."""
+        """The parts of an owner's stream, from the one that holds `offset`."""
         here = "FROM parts WHERE owner = ? AND stream = ? AND start"
         start = self.rows(f"SELECT max(start) {here} <= ?", owner, stream, offset)[0][0] or 0
         while rows := self.rows(

@@ -11,10 +11,11 @@ TABLES = {
     "sessions": "(name TEXT PRIMARY KEY, closed REAL, expired INTEGER NOT NULL DEFAULT 0, record)",
     "pools": "(name TEXT PRIMARY KEY, jobs INTEGER NOT NULL) WITHOUT ROWID",
     "shells": "(session INTEGER, name TEXT, record, PRIMARY KEY (session, name))",
-    # The workers that are in memory, unless they are in `past` too.
+    # `held` has the workers that are in memory, and `past` those that have left it. A worker that
+    # is in both has left.
     "held": "(id INTEGER PRIMARY KEY, record)",
     "past": "(id INTEGER PRIMARY KEY, record)",
-    # Of each par and first_of that has not settled.
+    # The bodies of each par and first_of that has not settled.
     "bodies": "(owner INTEGER, first INTEGER, record, PRIMARY KEY (owner, first))",
     # `value` is the layout of the child's value. `shared`: its files are deleted with the owner's.
     "children": "(owner INTEGER, id INTEGER, record, value, shared INTEGER, "

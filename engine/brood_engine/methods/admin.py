@@ -50,7 +50,7 @@ _pid_namespace = functools.cache(pid_namespace)
 
 
 @handles("engine.restart", "engine.stop")
-async def leave(call: Call, params: p.EngineRestart) -> None:
+async def shut_down(call: Call, params: p.EngineRestart) -> None:
     if call.recall("engine"):
         return
     stop = isinstance(params, p.EngineStop)
@@ -62,6 +62,6 @@ async def leave(call: Call, params: p.EngineRestart) -> None:
         raise Conflict(problem)
     call.record(answer=None)
     call.engine.flush()
-    call.void = None  # a full disk must not keep an engine from going
+    call.rollback_error = None  # a full disk must not keep an engine from stopping
     call.service.keep_queued &= not stop
-    call.service.leave(restart=not stop)
+    call.service.shut_down(restart=not stop)

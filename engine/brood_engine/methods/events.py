@@ -14,7 +14,7 @@ async def events(call: Call, params: p.Events) -> EventPage:
     if params.timeout:
         with call.for_at_most(params.timeout):
             while not (page.events or page.gap):
-                await call.until(feed.news, name)
+                await call.until(feed.new_events, name)
                 page = feed.page(name, page.next)
     return page
 

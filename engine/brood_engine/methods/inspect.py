@@ -45,6 +45,7 @@ def _find_claimable(call: Call, params: p.Look) -> Worker:
 
 
 async def _raise_unless_data(call: Call, worker: Worker, view: p.Poll) -> None:
+    """The outcomes `ok` and `err` are given as data, and the others raise (I2)."""
     if worker.outcome and not isinstance(worker.outcome, Ok | Err):
         results.raise_if_failed(await results.result(call, worker, view))
 

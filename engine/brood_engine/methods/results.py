@@ -25,6 +25,8 @@ _TIME_SLICE = 0.005
 
 
 class View(Protocol):
+    """The parameters with which a caller says how much output it wants, and in what form."""
+
     @property
     def limit(self) -> int | None: ...
 
@@ -152,7 +154,7 @@ async def _result(call: Call, worker: Worker, view: View, losers: list[Worker]) 
 
 
 async def _children(call: Call, owner: Worker) -> list[object]:
-    """The last attempt's result is the owner's own, so its children stand in its place."""
+    """The last attempt's result is the owner's own, so its children are listed instead of it."""
     engine = call.engine
     await engine.committed()
     last = engine.lookup(owner.last_attempt) if owner.last_attempt else None

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from brood_engine.core import births, claims, process_env, shells, transitions
+from brood_engine.core import claims, process_env, shells, spawning, transitions
 from brood_engine.core.model import ShellCall
 from brood_engine.core.registry import OpenSession
 from brood_engine.core.worker import Worker
@@ -48,7 +48,7 @@ def _reset(call: Call, opened: OpenSession, params: p.ShellReset) -> Worker | No
     engine, session, env, login = call.engine, opened.session, None, None
     if params.login or process_env.is_asked_for(params):
         shells.check_room(opened, params.shell)
-        given = process_env.of_birth(engine.registry, session, None, params, engine.env)
+        given = process_env.of_call(engine.registry, session, None, params, engine.env)
         env = process_env.over(given, process_env.over(session.env, engine.env))
     engine.check_disk()
     with engine as registry:
@@ -65,7 +65,7 @@ def _reset(call: Call, opened: OpenSession, params: p.ShellReset) -> Worker | No
                 merge=True,
                 discard=True,
             )
-            login = births.spawn(registry, opened, None, spawn, engine.env, [], None)
+            login = spawning.spawn(registry, opened, None, spawn, engine.env, [], None)
             login.plan = structs.replace(login.plan, shell=ShellCall(params.shell, login=True))
             login.command = "bash --login"
         shells.reset(registry, opened, params.shell, env)

@@ -5,7 +5,7 @@ import contextlib
 from msgspec import structs
 
 from brood_engine import readiness
-from brood_engine.core import births, process_env, rows, sessions, shells
+from brood_engine.core import process_env, rows, sessions, shells, spawning
 from brood_engine.core.model import key_scope
 from brood_engine.core.registry import OpenSession
 from brood_engine.core.worker import Waiting, Worker
@@ -27,14 +27,14 @@ _START_WAIT = 2.0  # a command whose directory is on a hung mount never gets a p
 async def spawn(call: Call, params: p.Spawn) -> WorkerRow:
     engine = call.engine
     worker, _ = await _create(call, params)
-    with contextlib.suppress(Refusal):  # it is born, and the caller must hear that
+    with contextlib.suppress(Refusal):  # the worker exists, and the caller must get its id
         with call.for_at_most(_START_WAIT):
             while _is_starting(call, engine.current(worker)):
                 await call.until(engine.activity, worker.id)
     row = results.row(call, worker)
     if worker.outcome and row.pid is None and not worker.fan:
         return row
-    # The row as it was at the birth, so that a retry gives the same answer.
+    # The row as it was at the spawn, so that a retry gives the same answer.
     return structs.replace(
         row,
         state=row.state if isinstance(row.state, Queued) else Running(),
@@ -52,7 +52,7 @@ async def spawn(call: Call, params: p.Spawn) -> WorkerRow:
 
 
 def _is_starting(call: Call, worker: Worker) -> bool:
-    """Whether its pid will be known in a moment. Admission is part of the commit of its birth."""
+    """Whether the worker's pid will soon be known. A waiting one may start in this commit."""
     if isinstance(worker.state, Waiting):
         return worker.id in call.engine.registry.changes.workers
     link = call.engine.keepers.link_of(worker)
@@ -70,19 +70,19 @@ async def add_to_par(call: Call, params: p.ParAdd) -> None:
     par = call.engine.find_worker(params.id, params.session)
     if not call.recall(par.key_scope):
         with call.engine as registry:
-            births.add_to_par(registry, par, params)
+            spawning.add_to_par(registry, par, params)
         call.record()
 
 
 @handles("gather.open")
 async def open_gather(call: Call, params: p.GatherOpen) -> object:
-    births.check_title(params.title, call.engine.limits)
+    spawning.check_title(params.title, call.engine.limits)
     owner = _owner(call, params)
     if earlier := _recall(call, params, owner):
         return rows.gather_row(earlier[0])
     tether, session = tether_to(params.tether), session_for(call, params, owner)
     with call.engine as registry:
-        gather = births.open_gather(registry, session, owner, params, tether)
+        gather = spawning.open_gather(registry, session, owner, params, tether)
     call.record(gather)
     return rows.gather_row(gather)
 
@@ -90,13 +90,13 @@ async def open_gather(call: Call, params: p.GatherOpen) -> object:
 @handles("detach")
 async def detach(call: Call, params: p.Detach) -> object:
     engine = call.engine
-    births.check_title(params.title, engine.limits)
+    spawning.check_title(params.title, engine.limits)
     opened = session_for(call, params, None)
     session, restored = opened.session, None
-    given = process_env.of_birth(engine.registry, session, None, params, engine.env)
+    given = process_env.of_call(engine.registry, session, None, params, engine.env)
     env = process_env.over(given, process_env.over(session.env, engine.env))
     if params.shell and (state := opened.shells.get(params.shell)):
-        env, restored = shells.place(state, shells.call_of(params.shell, params), env)
+        env, restored = shells.environment(state, shells.call_of(params.shell, params), env)
 
     async def start() -> Detached:
         command = command_spec(engine.home, params.body, env, shell=restored)
@@ -112,7 +112,7 @@ async def _create(call: Call, params: p.Spawn) -> tuple[Worker, bool]:
         await readiness.check_pattern(params.service.pattern)
         call.check()
     owner = _owner(call, params)
-    births.check_spawn(params, owner, engine.limits)
+    spawning.check_spawn(params, owner, engine.limits)
     if earlier := _recall(call, params, owner):
         return earlier
     if params.shell:
@@ -122,7 +122,7 @@ async def _create(call: Call, params: p.Spawn) -> tuple[Worker, bool]:
     tether, session = tether_to(params.tether), session_for(call, params, owner)
     engine.check_disk()
     with engine as registry:
-        worker = births.spawn(registry, session, owner, params, engine.env, after, tether)
+        worker = spawning.spawn(registry, session, owner, params, engine.env, after, tether)
     call.record(worker)
     return worker, False
 
@@ -151,7 +151,7 @@ def _recall(call: Call, params: p.Keyed, owner: Worker | None) -> tuple[Worker, 
         earlier = call.recall(key_scope(name, 0))
     elif opened := engine.registry.sessions.get(name):
         earlier = call.recall(opened.session.key_scope)
-    else:  # the session may have closed between a birth and the retry of its lost answer
+    else:  # the session may have closed between a spawn and the retry of its lost answer
         engine.flush()
         if closed := engine.journal.session(name):
             with contextlib.suppress(Conflict):

@@ -72,7 +72,7 @@ class _Totals:
         return self._totals[worker.id]
 
     def _own(self, worker: Worker) -> Stats:
-        """Its own processes, and the children that it has joined."""
+        """The usage of the worker's own processes, and of the children that it has joined."""
         counted, link = worker.usage.cpu if worker.usage else 0.0, self._link(worker)
         if link not in self._measured:  # it has no keeper, or had none when the call came
             return Stats(worker.id, counted, 0, 0, [])

@@ -46,7 +46,7 @@ async def collect(
 
 
 async def _wait(call: Call, workers: list[Worker], keep: bool, by: str | None) -> None:
-    """A caller from outside the session takes nothing from it."""
+    """Wait for the workers and claim them. With `by`, the caller is an outsider and claims none."""
     if by:
         await call.wait(waits.Settlement(call.engine.registry, workers))
     else:

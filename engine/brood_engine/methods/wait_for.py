@@ -51,7 +51,7 @@ async def _until_first_look(probe: Probe, task: asyncio.Task[Match]) -> None:
 
 
 def _drop(task: asyncio.Task[Match] | asyncio.Task[Match | None]) -> None:
-    """Fetching its exception keeps asyncio from logging it."""
+    """Cancel a task. If it has ended, fetch its exception, so that asyncio does not log it."""
     if not task.cancel() and not task.cancelled():
         task.exception()
 

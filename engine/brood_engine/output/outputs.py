@@ -21,7 +21,7 @@ class Outputs:
     def __init__(
         self, segments: Segments, parts: Callable[[int, StreamName, int], Iterable[Part]]
     ) -> None:
-        """`parts` gives those of a worker's stream, from the one that holds an offset."""
+        """`parts` gives the parts of a worker's stream, from the one that holds an offset."""
         self.segments, self._parts = segments, parts
         self._readers: dict[int, int] = {}
         self._deleted_while_read: set[int] = set()
@@ -57,7 +57,7 @@ class Outputs:
     def _pieces(
         self, source: Source, offset: int
     ) -> Iterator[tuple[int, int, bytes | Source, int]]:
-        """From `offset` on: each one's start, end and content, and where it begins in that."""
+        """The stream's pieces from `offset` on: start, end, content, and offset in that content."""
         layout = source.layout
         own, joined_end = (
             Source(source.worker, source.stream, Layout(layout.own)),
@@ -118,7 +118,7 @@ class Outputs:
         return whole_start(data).decode(errors="replace")
 
     def store_value(self, worker: int, value: bytes) -> Stored:
-        """As a keeper stores a stream. Doing this again after a crash writes the same file."""
+        """Store a value like a keeper's stream. A repeat after a crash writes the same file."""
         spool = Spool(self.segments.folder(worker), "value", _NO_LIMIT)
         spool.append(value)
         spool.close()
@@ -128,7 +128,7 @@ class Outputs:
 
     @contextlib.contextmanager
     def reading(self, workers: list[int]) -> Iterator[None]:
-        """Their output is not deleted inside this `with`."""
+        """These workers' output is not deleted inside this `with`."""
         for worker in workers:
             self._readers[worker] = self._readers.get(worker, 0) + 1
         try:
@@ -159,7 +159,7 @@ class Outputs:
             self.expect_fetch(holder, unfetched[1])
 
     def last_fetch(self, holder: int) -> tuple[float, bool] | None:
-        """How many seconds ago it was, and whether more is expected. None if none ever was."""
+        """Seconds since the last fetch, and whether more is expected. None if none ever was."""
         unfetched = self._unfetched.get(holder)
         return unfetched and (time.monotonic() - unfetched[0], bool(unfetched[1]))
 
@@ -169,7 +169,7 @@ class Outputs:
 
 
 def whole_start(data: bytes) -> bytes:
-    """Without the end of a UTF-8 character that began before it."""
+    """`data` without the end of a UTF-8 character that began before it."""
     skip = 0
     while skip < min(3, len(data)) and data[skip] & 0xC0 == 0x80:
         skip += 1

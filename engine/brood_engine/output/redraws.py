@@ -56,5 +56,5 @@ def _replaces(new: str, old: str, is_redrawing: bool) -> bool:
 
 
 def _words(text: str) -> str:
-    """Its letters, less the units of its numbers."""
+    """The text's letters, less the units of its numbers."""
     return _NOT_WORDS.sub("", text)

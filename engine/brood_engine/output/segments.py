@@ -15,7 +15,7 @@ class Segments:
         self.root = os.path.join(home, OUTPUT)
         os.makedirs(self.root, 0o700, exist_ok=True)
         self._spare = [os.open(os.devnull, os.O_RDONLY)]
-        """So that a result can be read once it is claimed, even with no descriptor left."""
+        """A descriptor to give up, so that a claimed result can be read even with none left."""
         self._deleter = ThreadPoolExecutor(1)
         self._deleter.submit(int)  # its thread starts now, while threads can still be had
 
@@ -55,7 +55,7 @@ class Segments:
         return Stored(size, known.inline, tuple(sorted(found)))
 
     def delete(self, workers: list[int]) -> None:
-        """In the background."""
+        """Delete these workers' files, on another thread."""
         self._deleter.submit(self._delete, workers)
 
     def _delete(self, workers: list[int]) -> None:

@@ -24,7 +24,7 @@ async def output(
     encoding: Encoding | None,
     terminal: bool,
 ) -> Output:
-    """All of it if it fits in `limit`, else its head and tail. `final`: it will not grow."""
+    """The whole stream if it fits in `limit`, else its head and tail. `final`: it will not grow."""
     stored = source.layout
     if not stored.size:
         return _EMPTY
@@ -77,7 +77,7 @@ async def chunk(
 
 
 def whole_end(data: bytes) -> bytes:
-    """Without the start of a UTF-8 character that goes on after it."""
+    """`data` without the start of a UTF-8 character that goes on after it."""
     end = whole_start(data[-3:])
     _, used = codecs.utf_8_decode(end, "replace", False)
     return data[: len(data) - len(end) + used]

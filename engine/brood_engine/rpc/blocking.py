@@ -32,7 +32,7 @@ def _resolve(future: asyncio.Future[T], value: T) -> None:
 class BlockingCall:
     def __init__(self, engine: Engine, request: object) -> None:
         self.engine, self.request = engine, request
-        self.void: Refusal | None = None
+        self.rollback_error: Refusal | None = None
         """Set when a failed commit undid the call's work. It replaces the handler's answer."""
         self._interruption: Refusal | None = None
         self._blocked: tuple[asyncio.Future[Any], Callable[[], object]] | None = None
@@ -61,7 +61,7 @@ class BlockingCall:
             yield
 
     def ignore_timeouts(self) -> None:
-        """For a call that has claimed a result, which a timeout would now lose."""
+        """Let no timeout end the call, because it has claimed a result that would then be lost."""
         self._ignores_timeouts = True
         if isinstance(self._interruption, Timeout):
             self._interruption = None
@@ -83,8 +83,8 @@ class BlockingCall:
     async def wait(self, wait: Wait[T]) -> T:
         """Block until the core answers `wait`. An interrupted call claims nothing."""
         future: asyncio.Future[T | Refusal] = self.engine.loop.create_future()
-        if self.void:
-            raise self.void
+        if self.rollback_error:
+            raise self.rollback_error
         with self.engine:
             wait.prepare()
             self.check()

@@ -16,7 +16,7 @@ _MOST_VALUES = 32 << 20
 
 
 class Call(KeyedCall):
-    """It is in flight until `close`."""
+    """A call with its connection, and its share of memory for output. In flight until `close`."""
 
     def __init__(
         self, service: Service, peer: Peer, method: Method, params: Params, request: object

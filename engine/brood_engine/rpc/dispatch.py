@@ -99,7 +99,7 @@ class Exchange:
             return _ready(error_reply(None, InvalidRequest(problem)))
         self._count = len(request)
         # The tasks are made now, so that they begin before those of the peer's next message.
-        return _join([asyncio.create_task(self._answer_part(part)) for part in request])
+        return _join_replies([asyncio.create_task(self._answer_part(part)) for part in request])
 
     async def _reject(self, text: bytes, problem: Exception) -> bytes:
         await self._peer.take_turn()
@@ -122,7 +122,7 @@ class Exchange:
         try:
             if method is None:
                 raise _not_found(request.method)
-            call = self._admit(method, _params(method, request.params), number)
+            call = self._make_call(method, _params(method, request.params), number)
             reply = encode(_Reply("2.0", number, await _handle(call)))
         except Exception as error:
             reply = _refuse(service, number, error, method.name if method else "")
@@ -136,8 +136,8 @@ class Exchange:
         self._peer.reserved += len(reply)
         return reply
 
-    def _admit(self, method: Method, params: Params, request: RequestId) -> Call:
-        if self._service.leaving.is_set():
+    def _make_call(self, method: Method, params: Params, request: RequestId) -> Call:
+        if self._service.shutting_down.is_set():
             raise self._service.shutdown_error()
         if self._reply_size > MOST_UNREAD:
             raise InvalidRequest(
@@ -156,15 +156,15 @@ async def _handle(call: Call) -> object:
                 await call.engine.committed()
         finally:
             call.close()
-        if call.void:
-            raise call.void
+        if call.rollback_error:
+            raise call.rollback_error
 
 
 async def _ready(reply: bytes) -> bytes:
     return reply
 
 
-async def _join(parts: list[asyncio.Task[bytes | None]]) -> bytes | None:
+async def _join_replies(parts: list[asyncio.Task[bytes | None]]) -> bytes | None:
     replies = [reply for part in parts if (reply := await part)]
     return b"[%b]" % b",".join(replies) if replies else None
 
@@ -172,7 +172,7 @@ async def _join(parts: list[asyncio.Task[bytes | None]]) -> bytes | None:
 def _refuse(service: Service, request: RequestId, error: Exception, method: str) -> bytes:
     refusal = service.refusal_for(error)
     service.metrics.refusals[refusal.kind] += 1
-    if isinstance(refusal, CapReached | Unavailable) and not service.leaving.is_set():
+    if isinstance(refusal, CapReached | Unavailable) and not service.shutting_down.is_set():
         service.warn(refusal.kind, f"{method}: {refusal.message}")
     return error_reply(request, refusal, method)
 

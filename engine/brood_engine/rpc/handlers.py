@@ -13,7 +13,7 @@ HANDLERS: dict[str, Handler] = {}
 
 
 def handles(*names: str) -> Callable[[H], H]:
-    """A handler gets the call and its validated params, and returns or raises a Refusal."""
+    """A handler gets the call and its validated params, and returns a result or raises Refusal."""
 
     def register(handler: H) -> H:
         for name in names:

@@ -84,7 +84,7 @@ class KeyedCall(BlockingCall):
 
     def record(self, worker: Worker | None = None, answer: object = msgspec.UNSET) -> None:
         """Record the key with the effect: the worker that it was about, or the whole answer."""
-        if self.blank_record and not self.void:
+        if self.blank_record and not self.rollback_error:
             ids = (worker.id,) if worker else ()
             encoded = None if answer is msgspec.UNSET else msgspec.json.encode(answer)
             with self.engine as registry:
@@ -118,13 +118,12 @@ class KeyedCall(BlockingCall):
             if after_commit:
                 await self.engine.committed()
         try:
-            if self.void:
-                raise self.void
+            if self.rollback_error:
+                raise self.rollback_error
             answer = await effect()
         except (Refusal, OSError):
-            if (
-                self.blank_record and not self.void
-            ):  # nothing happened, so the key may be used again
+            # Nothing happened, so the key may be used again.
+            if self.blank_record and not self.rollback_error:
                 with self.engine as registry:
                     registry.changes.keys[self.blank_record.scope, self.blank_record.key] = None
             raise
@@ -143,7 +142,7 @@ class KeyedCall(BlockingCall):
         return None if has_own else to_bytes(params.caller.cwd)
 
     def _digest(self) -> bytes:
-        """Equal for two calls if one is a retry of the other."""
+        """A hash of the call, which is equal for two calls if one is a retry of the other."""
         params = structs.replace(self.params, **_IGNORED[self.method.name])
         identity = self.method.name.encode() + _encode_sorted(params)
         return hashlib.blake2b(identity, digest_size=12).digest()

@@ -28,17 +28,17 @@ class Service:
         self.peers: set[Peer] = set()
         self.calls: dict[BlockingCall, None] = {}
         self.in_flight = InFlight()
-        self.leaving = asyncio.Event()
+        self.shutting_down = asyncio.Event()
         self.restart = False
         self.keep_queued = True
         """A signal to stop often comes from a reboot, after which queued work should run."""
         self._logged: dict[str, float] = {}
-        engine.after_rollback.append(self._void_calls)
+        engine.after_rollback.append(self._fail_calls)
 
-    def leave(self, restart: bool) -> None:
+    def shut_down(self, restart: bool) -> None:
         """Ask the engine to stop or restart. If both are asked for, it stops."""
-        self.restart = restart and (self.restart or not self.leaving.is_set())
-        self.leaving.set()
+        self.restart = restart and (self.restart or not self.shutting_down.is_set())
+        self.shutting_down.set()
 
     def shutdown_error(self) -> Unavailable:
         if self.restart:
@@ -46,7 +46,7 @@ class Service:
         return Unavailable("the engine is stopping; start it again to go on", retry=False)
 
     def refusal_for(self, error: Exception) -> Refusal:
-        """What to tell a caller of an exception."""
+        """The error to send to a caller whose handler raised this exception."""
         if isinstance(error, Refusal):
             return error
         if isinstance(error, OSError):
@@ -65,7 +65,7 @@ class Service:
             self._logged[kind] = now + _LOG_PAUSE
             log.warning("refused %s", message)
 
-    def _void_calls(self, reason: str) -> None:
+    def _fail_calls(self, reason: str) -> None:
         for call in list(self.calls):
-            call.void = Unavailable(reason, retry=call.is_blocked)
-            call.interrupt(call.void)
+            call.rollback_error = Unavailable(reason, retry=call.is_blocked)
+            call.interrupt(call.rollback_error)

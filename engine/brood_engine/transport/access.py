@@ -13,7 +13,7 @@ JOURNAL_HEADER = b"brood-journal"
 
 
 class Access:
-    """With a `token`, only its holders get past /health."""
+    """The checks of one listener. With a `token`, every route but /health requires it."""
 
     def __init__(self, service: Service, token: str | None) -> None:
         self.service = service

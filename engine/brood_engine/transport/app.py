@@ -64,7 +64,7 @@ class _RpcRoute:
 
 
 async def _read_body(scope: Scope, receive: Receive, most: int) -> bytes | None:
-    """None if it is too large, or if the client has gone and so will get no answer anyway."""
+    """The request's body. None if it is too large, or if the client has gone."""
     if int(dict(scope["headers"]).get(b"content-length", 0)) > most:
         return None
     pieces, size = [], 0

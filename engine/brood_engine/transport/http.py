@@ -1,8 +1,8 @@
 """uvicorn's HTTP/1.1 protocol, given one request at a time.
 
-Left to itself, uvicorn stops reading when a client sends a request ahead, and so misses the going
-of a client that waits. It also queues such requests without bound, and loses the body of a request
-that offers HTTP/2. Only the callbacks that asyncio and httptools document are overridden here.
+Left to itself, uvicorn stops reading when a client pipelines a request, and so does not notice if a
+waiting client disconnects. It also queues such requests without bound, and loses the body of a
+request that offers HTTP/2. Only callbacks that asyncio and httptools document are overridden here.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ _MOST_HELD = 1 << 16
 
 
 class HttpProtocol(HttpToolsProtocol):
-    """The application finds it at `scope["state"]["http"]`, and calls `next_request` when done."""
+    """The app finds this at `scope["state"]["http"]`, and calls `next_request` when done."""
 
     def __init__(self, config: Config, server_state: ServerState, app_state: dict[str, Any]):
         self._state = {**app_state, "http": self}

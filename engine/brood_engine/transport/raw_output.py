@@ -63,7 +63,7 @@ class RawOutputRoute:
         return worker
 
     async def _attempt(self, call: Call, worker: Worker, follow: bool) -> Worker:
-        """Of a worker with retries, the latest attempt. A follower waits out a pause before one."""
+        """The worker, or with retries its latest attempt. With `follow`, wait for a queued one."""
         while follow and worker.kind == "retry" and isinstance(worker.state, Waiting):
             await call.until_activity(worker)
         return (
@@ -73,7 +73,7 @@ class RawOutputRoute:
     async def _respond(
         self, call: Call, worker: Worker, offset: int, follow: bool, send: Send
     ) -> bool:
-        """False if the body could not be finished."""
+        """Send the response. False if its body could not be finished."""
         outputs, stream = self._engine.outputs, self._stream
         size = worker.layout(stream).size
         offset, _ = outputs.read(
@@ -118,7 +118,7 @@ class RawOutputRoute:
         return True
 
     def _note_fetch(self, worker: Worker, reached: int) -> None:
-        """An attempt's bytes are also those of the worker that ended as it did."""
+        """Record a fetch's progress. Fetching an attempt's bytes counts for its worker too."""
         if holder := self._engine.holder(worker):
             owner = self._engine.lookup(worker.owner or 0) if worker.is_attempt else None
             source = (owner or worker).source(self._stream)

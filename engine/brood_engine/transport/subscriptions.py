@@ -63,7 +63,7 @@ class Subscriptions:
         for event in changes.events:
             for name in (event.session, ALL_SESSIONS):
                 if name in self.by_session:
-                    new.setdefault(name, []).append(self.feed.fresh(event))
+                    new.setdefault(name, []).append(self.feed.as_of_now(event))
         for session, events in new.items():
             frames = notifications(events)
             for subscriber in self.by_session[session]:
@@ -87,7 +87,7 @@ class Subscriber:
         self._behind = True
         """The journal may have events after `_cursor`."""
         self._watched: dict[int, _Watched] = {}
-        self._with_news: dict[int, None] = {}
+        self._with_output: dict[int, None] = {}
         self._begun = self._stopped = False
         for name, opened in self._engine.registry.sessions.items():
             for worker in opened.live.values() if session in (name, ALL_SESSIONS) else ():
@@ -131,7 +131,7 @@ class Subscriber:
             on_activity()
 
     def schedule(self) -> None:
-        if self._begun and self._peer.writable.is_set() and (self._behind or self._with_news):
+        if self._begun and self._peer.writable.is_set() and (self._behind or self._with_output):
             self._hub.enqueue(self)
 
     def send_some(self) -> None:
@@ -140,8 +140,8 @@ class Subscriber:
         try:
             if self._behind:
                 self._catch_up()
-            elif self._with_news:
-                self._send_lines(next(iter(self._with_news)))
+            elif self._with_output:
+                self._send_lines(next(iter(self._with_output)))
         except (OSError, sqlite3.Error) as error:
             log.warning("a subscriber was cut off, and can resume from its last event: %s", error)
             self._peer.close()
@@ -149,11 +149,11 @@ class Subscriber:
             self.schedule()
 
     def _note_activity(self, worker: int) -> None:
-        self._with_news[worker] = None
+        self._with_output[worker] = None
         self.schedule()
 
     def _unwatch(self, worker: int) -> None:
-        self._with_news.pop(worker, None)
+        self._with_output.pop(worker, None)
         self._engine.activity.forget(worker, self._watched.pop(worker).on_activity)
 
     def _start_of_last_line(self, source: Source) -> int:
@@ -170,7 +170,7 @@ class Subscriber:
             page += self._engine.journal.events(self._session, self._cursor, _EVENTS_IN_A_TURN)
             self._behind = bool(page)
         while page and not self._follows_lines(page[0]):
-            events.append(self._hub.feed.fresh(page.popleft()))
+            events.append(self._hub.feed.as_of_now(page.popleft()))
         if events:
             self._cursor = events[-1].seq
             self._writer.send(notifications(events))
@@ -180,7 +180,7 @@ class Subscriber:
     def _send_lines(self, number: int) -> None:
         """Send some of a worker's lines, and arrange to be called for the rest."""
         engine, watched = self._engine, self._watched[number]
-        self._with_news.pop(number, None)
+        self._with_output.pop(number, None)
         worker, writer = engine.lookup(number), engine.lookup(watched.writer)
         if worker is None or worker.output_deleted:
             self._unwatch(number)
@@ -195,7 +195,7 @@ class Subscriber:
             ]
         ):
             self._writer.send(notifications(lines))
-            self._with_news[number] = None
+            self._with_output[number] = None
         elif worker.last_attempt not in (None, watched.writer):
             self._unwatch(number)
             self.watch(worker)

@@ -122,7 +122,7 @@ class WebSocket(Peer, asyncio.Protocol):
         return response
 
     def _queue_message(self) -> bool:
-        """False if it breaks the WebSocket's rules."""
+        """Put a complete message in the inbox. False if it is a text message that is not UTF-8."""
         parts, self._fragments = self._fragments, []
         text = b"".join([part.data for part in parts])
         if not text.isascii() and parts[0].opcode is Opcode.TEXT:
@@ -156,7 +156,7 @@ class WebSocket(Peer, asyncio.Protocol):
         if reply := await exchange.reply:
             (self._writer.send_soon if self.unanswered > 1 else self._writer.send)(frame(reply))
         exchange.close()
-        self._answered_during_shutdown = self._service.leaving.is_set()
+        self._answered_during_shutdown = self._service.shutting_down.is_set()
         self._schedule_inbox()
 
     def _send_control_frames(self) -> None:

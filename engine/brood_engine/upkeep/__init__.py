@@ -1,1 +1,1 @@
-"""What the engine does unasked: deleting old records, and watching tethers."""
+"""The engine's background work: deleting old data, and watching tethers, services and terminals."""

@@ -2,7 +2,7 @@
 
 At the limit, discarded output is deleted, then claimed output that its claimer has fetched, with
 successes before failures and the oldest first. If that is not enough, the largest running streams
-drop their middles. An unclaimed result is never touched; `admission` refuses new work instead.
+lose their middles. An unclaimed result is never touched; `admission` refuses new work instead.
 """
 
 import sqlite3
@@ -75,7 +75,7 @@ class Quota:
                 self._delete(worker)
 
     def _delete_claimed(self, target: int, wait: float) -> bool:
-        """Down to `target`, sparing what was fetched in the last `wait` seconds.
+        """Delete claimed output down to `target` bytes, sparing any fetched in the last `wait` s.
 
         False if it stopped at the end of a batch; the commit of that batch calls it again.
         """
@@ -96,7 +96,7 @@ class Quota:
         return True
 
     def _is_wanted(self, worker: int, claimed: float, wait: float) -> bool:
-        """Whether its claimer may yet ask for its output."""
+        """Whether the worker's claimer may yet ask for its output."""
         age = self._store.clock.now().steady - claimed
         # An earlier engine's claimers may still be fetching, for all that this one knows.
         age, is_expected = self._store.outputs.last_fetch(worker) or (age, claimed < self._started)

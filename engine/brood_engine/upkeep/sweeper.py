@@ -14,7 +14,7 @@ from brood_engine.store import Store
 
 
 class Sweeper:
-    """It works in short steps, and sleeps until something is due."""
+    """A task that deletes in short steps, and sleeps until something is due."""
 
     def __init__(self, store: Store) -> None:
         self._store, self._journal, self._limits = store, store.journal, store.limits
@@ -61,7 +61,7 @@ class Sweeper:
         self._journal.catch_up()
 
     async def _delete_unknown_output(self) -> None:
-        """A crash can come between a commit and the deletion that it allowed."""
+        """Delete the files that are left if a crash came between a commit and its deletions."""
         store = self._store
         for count, name in enumerate(
             await asyncio.to_thread(os.listdir, store.outputs.segments.root)

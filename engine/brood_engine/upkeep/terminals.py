@@ -86,7 +86,7 @@ class Terminals:
             task.add_done_callback(lambda _: self._answering.pop(link))
 
     async def _answer(self, link: Link, worker: Worker) -> None:
-        """In the order asked, since programs ask a last question to see that the rest are done."""
+        """Answer queries in order, since programs send a last one to see that the rest are done."""
         answered = 0
         while (report := link.report) and report.worker == worker.id:
             waiting = [query for query in report.queries if query[0] > answered]

@@ -90,14 +90,14 @@ class Tethers:
             if boot != _BOOT:
                 raise ProcessLookupError
             process = Process(tether.pid, int(started) if started else None)
-            self._stop_watching[tether] = on_exit(process, functools.partial(self._cut, tether))
+            self._stop_watching[tether] = on_exit(process, functools.partial(self._on_exit, tether))
         except ProcessLookupError:
-            self._cut(tether)
+            self._on_exit(tether)
         except OSError:  # out of descriptors or memory
             timer = self._store.loop.call_later(_LOOK_AGAIN, self._watch, tether)
             self._stop_watching[tether] = timer.cancel
 
-    def _cut(self, tether: Tether) -> None:
+    def _on_exit(self, tether: Tether) -> None:
         for key in list(self._tethered[tether]):
             self._remove(key)
             if self._wanted(key) == tether:

@@ -1,4 +1,4 @@
-"""The births that callers ask for. A refusal comes before any change."""
+"""Creating the workers and gathers that callers ask for. A refusal comes before any change."""
 
 import msgspec
 from msgspec import structs
@@ -33,7 +33,7 @@ def check_title(title: str | None, limits: Limits) -> None:
 
 
 def check_spawn(params: Spawn, owner: Worker | None, limits: Limits) -> None:
-    """The limits that do not depend on what is running."""
+    """Check the limits that do not depend on what is running."""
     if params.title is None and isinstance(params, Watch):
         raise PolicyViolated("a title is required, to say whose lines these are", "give_title")
     check_title(params.title, limits)
@@ -160,7 +160,7 @@ def _check_room(
     params: Spawn,
     after: list[Worker],
 ) -> bool:
-    """Whether it goes through the queue. If not, it must have room to start now."""
+    """Whether the new worker goes through the queue. Raises if it can neither start nor wait."""
     _check_races(registry, opened, params.body)
     admission.check_disk(registry, opened)
     refusal = _full(registry, opened, workers_needed(params.body))
@@ -200,7 +200,7 @@ def _check_races(registry: Registry, opened: OpenSession, body: Body) -> None:
 
 
 def _schedules(params: Spawn) -> tuple[Schedule, Schedule]:
-    """Its own, and that of each of its bodies."""
+    """The new worker's own schedule, and for a par that of each of its bodies."""
     priority, after = params.priority or 0, tuple(dict.fromkeys(params.after or ()))
     each = Schedule(params.pool, priority, (), params.retries or 0, params.time_limit)
     if isinstance(params.body, ParBody):
@@ -215,7 +215,7 @@ def _plan(
     parent = registry.worker_around(owner)
     pty = (params.pty.rows, params.pty.cols) if params.pty else None
     return Plan(
-        env=process_env.of_birth(registry, opened.session, owner, params, engine),
+        env=process_env.of_call(registry, opened.session, owner, params, engine),
         merge=bool(params.merge or pty),
         stdin=bool(params.stdin),
         pty=pty,
