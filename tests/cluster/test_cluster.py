@@ -268,6 +268,16 @@ def test_a_time_limit_counts_from_the_placement_of_each_attempt(engine, gate):
     assert result["waited"] > 0.3 and sleepers() == []
 
 
+@pytest.mark.slow
+def test_a_long_queue_lets_a_request_for_other_amounts_have_its_turn(engine):
+    stream = engine.spawn(
+        {"kind": "par", "bodies": ["sleep 0.05"] * 9000, "jobs": 4}, resources=SEAT
+    )
+    until(lambda: engine.call("worker", id=stream)["progress"]["done"])
+
+    assert engine.stdout("echo my turn", resources={"seat": 0.5}) == "my turn\n"
+
+
 def test_a_run_that_was_queued_is_shown_to_run_once_it_has_a_node(engine, cluster):
     holder = engine.spawn(FOREVER, resources=SEAT)
     engine.spawn({"kind": "par", "bodies": ["sleep 800"]}, resources=SEAT)

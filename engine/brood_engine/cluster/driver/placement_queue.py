@@ -3,7 +3,7 @@
 Making a group costs far more than a short job, and Ray takes up to a second to offer freed
 resources again. So a freed group goes straight to the next worker that asks for the same, as Ray's
 own leases do, and no more groups are asked for than the cluster could grant at once. A group is
-reused for a few seconds at most, so that other requests, and other users, get their turn.
+reused only for a time, so that other users get their turn; less, if our own other requests wait.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from ray.exceptions import RayError
 from brood_engine.cluster.driver.placement_groups import Group
 from brood_engine.cluster.shared.resources import Bundle, Nodes, room_for
 
-_REUSABLE_FOR = 5.0
+_REUSABLE_FOR, _REUSABLE_IF_WANTED = 30.0, 5.0
 _KEPT_UNUSED = 0.1
 
 _Waiter = asyncio.Future[Group]
@@ -80,11 +80,12 @@ class PlacementQueue:
 
     def give_back(self, group: Group) -> None:
         queue = self._queues.get(frozenset(group.bundle.items()))
-        if time.monotonic() > group.granted + _REUSABLE_FOR:
+        is_wanted = any(other.waiters for other in self._queues.values() if other is not queue)
+        if time.monotonic() > group.granted + (_REUSABLE_IF_WANTED if is_wanted else _REUSABLE_FOR):
             group.remove()
         elif queue and (waiter := queue.next_waiter()):
             waiter.set_result(group)
-        elif any(other.waiters for other in self._queues.values()):
+        elif is_wanted:
             group.remove()
         else:
             loop = asyncio.get_running_loop()
