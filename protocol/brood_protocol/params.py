@@ -96,7 +96,7 @@ class Keyed(InSession, frozen=True, kw_only=True):
     key: Key | None = None
 
 
-class Placed(Keyed, frozen=True, kw_only=True):
+class EnvParams(Keyed, frozen=True, kw_only=True):
     cwd: Annotated[Text, _about("A relative one starts from the inherited one.")] | None = None
     env: (
         Annotated[dict[str, Text | None], _about("Overrides what is inherited; null removes.")]
@@ -163,7 +163,7 @@ class Service(Params, frozen=True, kw_only=True):
         _check_http(self.http)
 
 
-class Start(Placed, frozen=True, kw_only=True):
+class Start(EnvParams, frozen=True, kw_only=True):
     caller: Caller | None = None
 
 
@@ -468,7 +468,7 @@ class PolicyChanges(Params, frozen=True, kw_only=True):
     titles: Titles | None = None
 
 
-class SessionOpen(Placed, frozen=True, kw_only=True):
+class SessionOpen(EnvParams, frozen=True, kw_only=True):
     policy: PolicyChanges | None = None
     tether: Tether | None = None
 

@@ -1,4 +1,4 @@
-"""Starting, collecting, looking at and steering single workers."""
+"""Starting, collecting and inspecting single workers, and sending them input."""
 
 import json
 import os

@@ -4,13 +4,13 @@ from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.listings import list_rows
-from brood.cli.spawn import place_params
+from brood.cli.spawn import inherited_params
 from brood_common.text import format_size
 
 
 def reset(client: Client, args: Arguments) -> None:
-    place = place_params(client, args)
-    done = client.change("shell.reset", shell=args.shell, login=args.login or None, **place)
+    inherited = inherited_params(client, args)
+    done = client.change("shell.reset", shell=args.shell, login=args.login or None, **inherited)
     console.show(args, done)
 
 

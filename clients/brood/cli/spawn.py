@@ -102,10 +102,10 @@ def _given_environment() -> bytes:
 def _start_params(client: Client, args: Arguments, body: object) -> Json:
     if args.title is None and args.verb in ("watch", "detach"):
         raise Misuse(args.verb, "it needs a title; add -t TITLE before the command")
-    return {"body": body, "title": args.title, "key": args.key, **place_params(client, args)}
+    return {"body": body, "title": args.title, "key": args.key, **inherited_params(client, args)}
 
 
-def place_params(client: Client, args: Arguments) -> Json:
+def inherited_params(client: Client, args: Arguments) -> Json:
     given = environment_params(args)
     cwd = None if given["cwd"] else _directory()
     ours = caller.describe(client.endpoint, cwd, _given_environment())

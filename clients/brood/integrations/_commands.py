@@ -80,7 +80,9 @@ class Settings:
     def session(self) -> str:
         return self.named or _sessions.own_session()
 
-    def place(self, cwd: str | None = None, env: Mapping[str, str] | None = None) -> dict[str, Any]:
+    def env_params(
+        self, cwd: str | None = None, env: Mapping[str, str] | None = None
+    ) -> dict[str, Any]:
         """The `cwd` and `env` of a command."""
         given = {"cwd": cwd or self.cwd, "env": {**self.env, **(env or {})} or None}
         return options.encode("run", given, options.ProcessOptions)
@@ -134,7 +136,7 @@ class Commands:
         call: ToolCall | None = None,
         title: str | None = None,
     ) -> dict[str, Any]:
-        """The parameters that start `command`, except for its `place`."""
+        """The parameters that start `command`, except for its `env_params`."""
         settings = self.settings
         words = title or (command if isinstance(command, str) else " ".join(command))
         line = " ".join(words[: 10 * _TITLE_LENGTH].split()).encode(errors="replace").decode()

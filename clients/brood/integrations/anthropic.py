@@ -90,8 +90,8 @@ class _BashTool(Adapter):
             self._has_shell = False
             raise ToolError(_SHELL_GONE)
         params = commands.describe(command, self._timeout)
-        if not exists:  # given to a shell that exists, a place would override its state
-            params |= self._settings.place()
+        if not exists:  # for a shell that exists, these would override its state
+            params |= self._settings.env_params()
             await self._free_abandoned(commands, shells)
         limit = self._max_output * BYTES_PER_CHARACTER
         result = await commands.run(**params, shell=shell, limit=limit, encoding="clean")

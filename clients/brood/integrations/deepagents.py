@@ -123,7 +123,7 @@ class BroodBackend(Adapter, BaseSandbox):
         call = None if self._for_file_tool else _current_call()
         try:
             params = commands.describe(["/bin/sh", "-c", command], seconds, call, title=command)
-            params |= self._settings.place() | (NO_POOL if self._for_file_tool else {})
+            params |= self._settings.env_params() | (NO_POOL if self._for_file_tool else {})
             result = await commands.run(**params, merge=True, limit=limit)
         except (BroodError, ConnectionError) as error:
             return ExecuteResponse(f"Error executing command ({type(error).__name__}): {error}", 1)

@@ -52,7 +52,7 @@ class BroodExecutor(Adapter):
         refused: list[ShellCommandOutput] = []
         for command in action.commands:
             try:
-                params = self._async.describe(command, timeout, call) | self._settings.place()
+                params = self._async.describe(command, timeout, call) | self._settings.env_params()
                 results.append(await self._async.run(**params, limit=room * BYTES_PER_CHARACTER))
             except (BroodError, Unreachable, ValueError) as error:
                 # Raising would hide from the model that the commands before this one have run.

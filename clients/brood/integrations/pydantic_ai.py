@@ -122,7 +122,7 @@ class BroodWorkspace(Adapter, AbstractCapability[Any]):
         here = not self._settings.endpoint.url  # then a look of our own saves a command
         if not (self._working_dir and here and os.path.isdir(self._working_dir)):
             params = self._async.describe(["/bin/sh", "-c", "pwd -P"], None, title="pwd -P")
-            params |= self._settings.place(self._working_dir) | NO_POOL
+            params |= self._settings.env_params(self._working_dir) | NO_POOL
             result = await _to_the_end(self._async.run(**params, limit=_INLINE))
             if status_of(result.outcome):
                 raise WorkspaceUnavailableError(unusual_ending(result) or result.stderr.data)
@@ -143,8 +143,8 @@ class BroodWorkspace(Adapter, AbstractCapability[Any]):
         title = command if isinstance(command, str) else None
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(command)
         params = self._async.describe(argv, timeout, _tool_call.get(), title)
-        place = self._settings.place(self._working_dir or await self.working_dir(), env)
-        params = {"key": new_key(), **params, **place}
+        env_params = self._settings.env_params(self._working_dir or await self.working_dir(), env)
+        params = {"key": new_key(), **params, **env_params}
         result = await _to_the_end(self._run_within_limit(params))
         if self._is_too_long(result):
             raise WorkspaceOutputLimitError(

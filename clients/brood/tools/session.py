@@ -115,7 +115,7 @@ class EngineSession:
 
     async def _start_shell(self) -> None:
         opened = Channel(self._transport, self._channel.session, None)
-        place = {
+        params = {
             "shell": SHELL,
             "cwd": to_text(self._cwd) if self._cwd else None,
             "env": environment.FOR_SHELL,
@@ -123,7 +123,7 @@ class EngineSession:
             "caller": self.caller,
         }
         try:
-            await opened.call("shell.reset", place)
+            await opened.call("shell.reset", params)
         except Conflict as refusal:
             self._has_bash = await self._has_shell()  # a failed login leaves one all the same
             self.news.append(f"Login failed: {reason(refusal)}." if self._has_bash else _NO_BASH)

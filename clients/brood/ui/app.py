@@ -51,9 +51,9 @@ def application(endpoint: Endpoint, by: str) -> Starlette:
                 raise HTTPException(409, _REPLACED) from None
             raise
 
-    async def reader(place: output.Place) -> OutputReader:
-        chunk = await call("read", {"id": place.id, "stream": place.stream, "limit": 0})
-        return OutputReader(transport, place.id, place.stream, place.offset, chunk["size"])
+    async def reader(position: output.Position) -> OutputReader:
+        chunk = await call("read", {"id": position.id, "stream": position.stream, "limit": 0})
+        return OutputReader(transport, position.id, position.stream, position.offset, chunk["size"])
 
     async def api(request: Request) -> Response:
         method, body = request.path_params["method"], await _body(request)
@@ -72,10 +72,10 @@ def application(endpoint: Endpoint, by: str) -> Starlette:
         return _json({"result": result, "journal": endpoint.journal, "remote": bool(endpoint.url)})
 
     async def download(request: Request) -> Response:
-        place = msgspec.convert(dict(request.query_params), output.Place, strict=False)
-        name = f"worker-{place.id}-{place.stream}.log"
+        position = msgspec.convert(dict(request.query_params), output.Position, strict=False)
+        name = f"worker-{position.id}-{position.stream}.log"
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-        content = output.whole(await reader(place))
+        content = output.whole(await reader(position))
         return StreamingResponse(content, headers=headers, media_type="application/octet-stream")
 
     mimetypes.add_type("text/javascript", ".js")  # a browser runs a module of no other type

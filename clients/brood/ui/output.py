@@ -19,13 +19,13 @@ _CONTEXT = 160
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|[ -/]*[0-~])")
 
 
-class Place(Struct, kw_only=True, forbid_unknown_fields=True):
+class Position(Struct, kw_only=True, forbid_unknown_fields=True):
     id: Id
     stream: Stream
     offset: Id = 0
 
 
-class Search(Place, kw_only=True):
+class Search(Position, kw_only=True):
     text: Annotated[str, Meta(min_length=1, max_length=200)]
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from brood_protocol.bodies import Body
 from brood_protocol.data import Err, Ok, Outcome, Policy, Stopped
-from brood_protocol.params import DEFAULT_SESSION, Placed, Service
+from brood_protocol.params import DEFAULT_SESSION, EnvParams, Service
 from brood_protocol.process_limits import ProcessLimits
 
 DEFAULT_POLICY = Policy(cap=64, grace=2.0, retention=86400.0, titles="optional")
@@ -97,7 +97,7 @@ class ShellCall(Struct, frozen=True, omit_defaults=True):
     """How a command uses its shell."""
 
     name: str
-    own: Placed | None = None
+    own: EnvParams | None = None
     """The call's directory and variables, which hold for this command only."""
     login: bool = False
     pinned: ShellState | None = None

@@ -8,7 +8,7 @@ from brood_engine.core.model import ProcessEnv, Session
 from brood_engine.core.registry import Registry
 from brood_engine.core.worker import Worker
 from brood_protocol.bodies import to_bytes
-from brood_protocol.params import Caller, Placed, Start
+from brood_protocol.params import Caller, EnvParams, Start
 
 _NOTHING = ProcessEnv()
 
@@ -70,11 +70,11 @@ def _from_caller(caller: Caller, session: ProcessEnv) -> ProcessEnv:
     )
 
 
-def is_asked_for(params: Placed) -> bool:
+def is_asked_for(params: EnvParams) -> bool:
     return (params.cwd, params.env, params.inherit_env, params.umask) != (None, None, None, None)
 
 
-def asked_for(params: Placed, inherited: ProcessEnv) -> ProcessEnv:
+def asked_for(params: EnvParams, inherited: ProcessEnv) -> ProcessEnv:
     """What `params` gives, with the directory made absolute and the environment complete."""
     cwd = environ = None
     if params.cwd is not None:

@@ -14,7 +14,7 @@ from brood_engine.core.model import ProcessEnv, ShellCall, ShellState
 from brood_engine.core.registry import OpenSession, Registry
 from brood_engine.core.worker import Worker
 from brood_protocol.errors import CapReached
-from brood_protocol.params import Placed
+from brood_protocol.params import EnvParams
 
 _MOST_SHELLS = 256
 
@@ -26,10 +26,12 @@ class ShellStart(Struct, frozen=True):
     login: bool = False
 
 
-def call_of(name: str, params: Placed) -> ShellCall:
+def call_of(name: str, params: EnvParams) -> ShellCall:
     if not process_env.is_asked_for(params):
         return ShellCall(name)
-    own = Placed(cwd=params.cwd, env=params.env, inherit_env=params.inherit_env, umask=params.umask)
+    own = EnvParams(
+        cwd=params.cwd, env=params.env, inherit_env=params.inherit_env, umask=params.umask
+    )
     return ShellCall(name, own)
 
 
