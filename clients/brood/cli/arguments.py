@@ -152,4 +152,6 @@ def _read(verb: str, label: str, part: Option | Operand, word: str) -> Any:
 def _guess(word: str, known: Iterable[str]) -> str:
     from difflib import get_close_matches
 
-    return "".join(f"; did you mean {near}?" for near in get_close_matches(word, list(known), 1))
+    bare = {name.lstrip("-"): name for name in known}  # dashes would make all options look alike
+    near = get_close_matches(word.lstrip("-"), bare, 1, cutoff=0.7)
+    return "".join(f"; did you mean {bare[name]}?" for name in near)

@@ -22,6 +22,12 @@ def count(word: str) -> int:
     return int(word)
 
 
+def port(word: str) -> int:
+    if (number := count(word)) > 65535:
+        raise ValueError(f"{word!r} is not a port; the highest is 65535")
+    return number
+
+
 def integer(word: str) -> int:
     return -count(word[1:]) if word[:1] == "-" and word[1:].isdecimal() else count(word)
 

@@ -5,14 +5,13 @@ import socket
 
 from brood import ui
 from brood.cli import console, signals
-from brood.cli.arguments import Arguments, Misuse
+from brood.cli.arguments import Arguments
 from brood.cli.client import Client, user_name
 from brood.cli.failure import Failure
 
 
 def serve(client: Client, args: Arguments) -> None:
-    if (port := args.port or 0) > 65535:
-        raise Misuse(args.verb, "--port is at most 65535")
+    port = args.port or 0
     client.call("engine.info")  # start an engine, or say why there is none
     try:
         listener = socket.create_server((ui.HOST, port))
