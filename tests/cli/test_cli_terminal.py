@@ -209,3 +209,14 @@ def test_ctrl_c_cancels_a_run_with_a_pty_that_is_still_queued(engine, terminal):
     terminal.press("C-c")
 
     until(lambda: engine.call("workers") == [], "the cancel")
+
+
+def test_ctrl_c_cancels_a_run_with_a_pty_between_its_attempts(engine, terminal):
+    terminal.type("brood run --pty --retries 1000 'echo tried; exit 1'")
+    terminal.until("(^tried\n){3}")
+
+    def is_cancelled():
+        terminal.press("C-c")  # one that reaches an attempt ends only that attempt
+        return engine.call("workers") == []
+
+    until(is_cancelled, "the cancel")

@@ -20,6 +20,7 @@ from brood.cli.results import copy, describe_end
 from brood.cli.threads import in_threads
 
 _LEAVE = b"\x1d"  # Ctrl-]
+_INTERRUPT = b"\x03"  # Ctrl-C
 _SCROLLBACK = 16 << 10
 _FLUSH_TIMEOUT = 1
 """Seconds for which leaving waits for a worker to take what was typed before."""
@@ -108,4 +109,13 @@ class Keyboard:
                 elif isinstance(item, Event):
                     item.set()
                 elif item:
-                    send(self._client, self._worker, item)
+                    self._type(item)
+
+    def _type(self, keys: bytes) -> None:
+        try:
+            send(self._client, self._worker, keys)
+        except Refused:
+            # Between two attempts there is no terminal to take Ctrl-C, so it interrupts us.
+            row = self._client.ask("worker", id=self._worker)
+            if _INTERRUPT in keys and row["state"]["kind"] == "queued":
+                os.kill(os.getpid(), signal.SIGINT)

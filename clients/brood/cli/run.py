@@ -130,8 +130,8 @@ class _WithTerminal(Foreground):
 
     def stream(self, worker: int, *background: Callable[[], object]) -> tuple[Json, int]:
         from brood.cli.attach import Keyboard
-        from brood.cli.stdin import wait_while_queued
+        from brood.cli.stdin import wait_for_start
 
-        wait_while_queued(self.client, worker)  # until then, Ctrl-C is ours and typing is kept
+        wait_for_start(self.client, worker)  # until then, Ctrl-C is ours and typing is kept
         with Keyboard(self.client, worker) as keyboard:
             return super().stream(worker, keyboard.listen, keyboard.send)

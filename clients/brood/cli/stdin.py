@@ -14,15 +14,17 @@ from brood.cli.failure import Failure
 _POLL = 0.1
 
 
-def wait_while_queued(client: Client, worker: int) -> None:
-    while client.ask("worker", id=worker)["state"]["kind"] == "queued":
+def wait_for_start(client: Client, worker: int) -> None:
+    while (row := client.ask("worker", id=worker))["state"]["kind"] == "queued":
+        if row.get("attempts"):
+            return
         time.sleep(_POLL)
 
 
 def feed(client: Client, worker: int, is_retried: bool) -> None:
     """Pass on our stdin once the worker has started. Each attempt gets it from its beginning."""
     with contextlib.suppress(Refused):  # it stopped reading, as `head` does, or it has ended
-        wait_while_queued(client, worker)
+        wait_for_start(client, worker)
         if is_retried:
             _feed_attempts(client, worker)
             return
