@@ -5,8 +5,10 @@ from __future__ import annotations
 import itertools
 import re
 import time
+from typing import TYPE_CHECKING
 
-import regex
+if TYPE_CHECKING:
+    import regex
 
 _MOST_NODES = 20_000  # in a compiled pattern, at up to a kilobyte each
 
@@ -30,6 +32,8 @@ class BadPattern(ValueError):
 
 def compile_pattern(source: str) -> regex.Pattern[str]:
     """`^` and `$` match at each line. Raises BadPattern."""
+    import regex  # here, since it is slow to import and the engine's start does not need it
+
     if _unrolled_size(source) > _MOST_NODES:
         raise BadPattern(
             "is too large once its repeats are multiplied out; "

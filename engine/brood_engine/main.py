@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import importlib
 import os
 import resource
 import signal
@@ -40,6 +41,15 @@ def serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]) -
     uvloop.run(_serve(state_dir, zygote, ready))
 
 
+def import_the_rest() -> None:
+    """These take a fifth of a start, and a first command seldom needs them.
+
+    They are not left until their first use, by when an upgrade may have replaced their files.
+    """
+    for name in ("brood_engine.transport.websocket", "regex"):
+        importlib.import_module(name)
+
+
 async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]) -> None:
     settings = state_dir.settings
     forks.reap_children()
@@ -70,6 +80,7 @@ async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], N
         len(engine.registry.running),
     )
     ready()
+    engine.loop.call_later(_QUIET, import_the_rest)
 
     await service.shutting_down.wait()
     watcher.cancel()

@@ -5,6 +5,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from typing import NoReturn
 
 from brood_common.home import AUTOSTARTED
@@ -22,8 +23,25 @@ _WATCHDOG = (
 )
 
 
+def _places() -> list[tuple[int, int] | None]:
+    """The interpreter and the folders that it imports from, wherever their links now lead."""
+    found: list[tuple[int, int] | None] = []
+    for path in (sys.executable, *sys.path):
+        try:
+            found.append(((status := os.stat(path)).st_ino, status.st_ctime_ns))
+        except OSError:
+            found.append(None)
+    return found
+
+
+_PLACES = _places()
+_LOADED = time.time_ns() - 10**10  # with room for the modules that were loaded before this one
+
+
 async def check_install(state_dir: StateDir) -> str | None:
     """Why the installed code could not take over, if it could not. That is logged too."""
+    if not await asyncio.to_thread(_install_has_changed):
+        return None
     try:
         done = await asyncio.to_thread(
             subprocess.run,
@@ -43,6 +61,16 @@ async def check_install(state_dir: StateDir) -> str | None:
         reason = last_line.removeprefix("brood: ") or f"it ended with status {done.returncode}"
     log.error("%s", problem := f"the engine was not restarted, and keeps running: {reason}")
     return problem
+
+
+def _install_has_changed() -> bool:
+    """Whether a new engine could load anything but the code that this one is running."""
+    files = (getattr(module, "__file__", None) for module in list(sys.modules.values()))
+    try:
+        has_new_file = any(os.stat(file).st_ctime_ns >= _LOADED for file in filter(None, files))
+    except OSError:
+        return True
+    return has_new_file or _places() != _PLACES
 
 
 def exec_engine(state_dir: StateDir) -> NoReturn:

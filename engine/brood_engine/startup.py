@@ -1,5 +1,6 @@
 """From the command line to `main.serve`: lock the state folder, listen, and load the rest."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -41,7 +42,7 @@ def run(arguments: list[str]) -> None:
         inherited.original()
         _check_limits()
         if given.check or given.replace:  # a healthy engine must not make way for a broken one
-            importlib.import_module("brood_engine.main")
+            importlib.import_module("brood_engine.main").import_the_rest()
         if given.check:
             importlib.import_module("brood_engine.journal.database").check_version(given.home)
             return
@@ -85,6 +86,8 @@ def _serve(state_dir: StateDir, ready: Callable[[], None]) -> None:
     from brood_engine.main import serve
 
     serve(state_dir, zygote, ready)
+    # Once its threads have ended. Freeing every module would take longer than all the rest.
+    atexit.register(os._exit, 0)
 
 
 def _explain(error: Exception, home: str) -> CannotServe:

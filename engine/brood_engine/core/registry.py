@@ -222,10 +222,16 @@ class Registry:
             _mark(self.gathers, number, live)
             return
         queued = not started and isinstance(worker.state, Waiting)
-        _mark(self.running, number, bool(worker.processes) or (started and worker.kind != "retry"))
-        _mark(session.counted, number, started and worker.lender is None)
-        _mark(self.queued, number, queued)
-        _mark(session.queued, number, queued)
+        running = worker.processes is not None or (started and worker.kind != "retry")
+        counted = started and worker.lender is None
+        # This runs five times for each worker, and mostly finds nothing to change.
+        if running != (number in self.running):
+            _mark(self.running, number, running)
+        if counted != (number in session.counted):
+            _mark(session.counted, number, counted)
+        if queued != (number in self.queued):
+            _mark(self.queued, number, queued)
+            _mark(session.queued, number, queued)
         if (name := worker.schedule.pool) and (pool := self.pools.get(name)):
             on_loan = self.has_place_in(name, self.workers.get(worker.lender or 0))
             _mark(pool.running, number, started and not on_loan)

@@ -15,6 +15,7 @@ from brood_engine.core.streams import EMPTY, Layout, Part, Source, StreamName
 from brood_engine.core.worker import Worker
 from brood_engine.journal import database, history
 from brood_engine.journal.disk import Reserve, Syncer
+from brood_engine.journal.environments import Environments
 from brood_engine.journal.records import (
     BodiesRecord,
     decode_layout,
@@ -47,6 +48,7 @@ class Journal:
         self._run = self.connection.cursor().execute
         self.reserve = Reserve("reserve")
         self.history = history.HistoryIndex(self.connection)
+        self._environments = Environments(self.connection)
         self._held: set[int] = set()
         self._unindexed: dict[int, Worker] = {}
         """Settled workers that `retained` and `history` lack. Each still has its row in `held`."""
@@ -119,7 +121,8 @@ class Journal:
             run("BEGIN")
             for number, worker in changes.workers.items():
                 if worker.purge is None:
-                    run("REPLACE INTO held VALUES (?, ?)", (number, encode_worker(worker)))
+                    held = number, self._environments.add(worker), encode_worker(worker)
+                    run("REPLACE INTO held VALUES (?, ?, ?)", held)
                     self._held.add(number)
                 else:
                     run("REPLACE INTO past VALUES (?, ?)", (number, encode_worker(worker)))
@@ -146,7 +149,9 @@ class Journal:
             if is_due:
                 self._index(self._unindexed | settled)
             run("COMMIT")
-        self._held.difference_update(n for n, w in settled.items() if w.purge is not None)
+        for number, worker in settled.items():
+            if worker.purge is not None:
+                self._held.discard(number)
         if is_due:
             self._unindexed = {}
         else:
@@ -194,6 +199,7 @@ class Journal:
         past = [worker for worker in workers.values() if worker.purge is not None]
         run_many = self.connection.executemany
         run_many("DELETE FROM held WHERE id = ?", [(worker.id,) for worker in past])
+        self._environments.sweep(len(workers), len(self._held) - len(workers))
         run_many(
             "REPLACE INTO retained VALUES (?, ?, ?, ?, ?)",
             [(w.id, w.session_serial, w.purge, is_failure(w.outcome), w.disk) for w in past],
@@ -329,9 +335,11 @@ class Journal:
 
     def _restore_workers(self, registry: Registry) -> None:
         self._held, self._unindexed = set(), {}
-        query = "SELECT coalesce(past.record, held.record) FROM held LEFT JOIN past USING (id)"
-        for (record,) in self.connection.execute(f"{query} ORDER BY id"):
-            worker = decode_worker(record)
+        environments = self._environments.all()
+        query = "SELECT past.record, held.record, environment FROM held LEFT JOIN past USING (id)"
+        for past, held, digest in self.connection.execute(f"{query} ORDER BY id"):
+            environ = environments[digest] if digest and not past else None
+            worker = decode_worker(past or held, environ)
             if worker.outcome:
                 self._unindexed[worker.id] = worker
             if worker.purge is None:

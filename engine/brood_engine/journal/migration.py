@@ -65,11 +65,11 @@ def _copy_sessions(connection: sqlite3.Connection) -> None:
 def _copy_workers(connection: sqlite3.Connection) -> None:
     """All go into `held`, from which the journal fills its indexes when it opens."""
     run = connection.execute
-    run("INSERT INTO held SELECT id, '' FROM old_past")
+    run("INSERT INTO held SELECT id, NULL, '' FROM old_past")
     for number, text in run("SELECT id, record FROM old_past"):
         run("INSERT INTO past VALUES (?, ?)", (number, encode(_worker(decode(text)))))
     for number, text in run("SELECT * FROM old_held WHERE id NOT IN (SELECT id FROM old_past)"):
-        run("INSERT INTO held VALUES (?, ?)", (number, encode(_worker(decode(text)))))
+        run("INSERT INTO held VALUES (?, NULL, ?)", (number, encode(_worker(decode(text)))))
     for number, text in run("SELECT * FROM old_bodies"):
         run("INSERT INTO bodies VALUES (?, 0, ?)", (number, b'{"bodies":%b}' % text))
     for owner, number, text in run("SELECT * FROM old_children"):

@@ -129,11 +129,17 @@ _to_worker = operator.attrgetter(*Worker.__struct_fields__)
 
 
 def encode_worker(worker: Worker) -> bytes:
-    return encode(WorkerRecord(_state_record(worker.state), *_to_record(worker)))
+    """Without its environment, which `environments` stores."""
+    record = WorkerRecord(_state_record(worker.state), *_to_record(worker))
+    if record.plan.env:
+        _set_environ(record, None)
+    return encode(record)
 
 
-def decode_worker(text: bytes) -> Worker:
+def decode_worker(text: bytes, environ: bytes | None = None) -> Worker:
     record = _decode_worker(text)
+    if environ is not None:
+        _set_environ(record, environ)
     worker = Worker(*_to_worker(record))
     worker.state = _state(record.state)
     if worker.has_pty and not worker.sizes:  # from the released version, which kept no sizes
@@ -141,6 +147,12 @@ def decode_worker(text: bytes) -> Worker:
     if isinstance(worker.state, Waiting):
         intern_parts(worker)
     return worker
+
+
+def _set_environ(record: WorkerRecord, environ: bytes | None) -> None:
+    assert record.plan.env
+    env = structs.replace(record.plan.env, environ=environ)
+    record.plan = structs.replace(record.plan, env=env)
 
 
 def _state_record(state: State) -> StateRecord:

@@ -13,8 +13,10 @@ TABLES = {
     "shells": "(session INTEGER, name TEXT, record, PRIMARY KEY (session, name))",
     # `held` has the workers that are in memory, and `past` those that have left it. A worker that
     # is in both has left.
-    "held": "(id INTEGER PRIMARY KEY, record)",
+    "held": "(id INTEGER PRIMARY KEY, environment, record)",
     "past": "(id INTEGER PRIMARY KEY, record)",
+    # A row of `held` names its worker's environment by the digest.
+    "environments": "(digest PRIMARY KEY, environ)",
     # The bodies of each par and first_of that has not settled.
     "bodies": "(owner INTEGER, first INTEGER, record, PRIMARY KEY (owner, first))",
     # `value` is the layout of the child's value. `shared`: its files are deleted with the owner's.

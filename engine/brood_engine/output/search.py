@@ -4,16 +4,20 @@ The stream is searched in windows that overlap. Each is cleaned afresh, so a red
 spans writes is seen whole, and nothing is remembered but where the next window starts.
 """
 
+from __future__ import annotations
+
 import bisect
 import codecs
 import contextlib
 from collections.abc import Iterator
-
-import regex
+from typing import TYPE_CHECKING
 
 from brood_common import patterns
 from brood_engine.output.clean import clean
 from brood_protocol.errors import InvalidParams
+
+if TYPE_CHECKING:
+    import regex
 
 WINDOW = 256 << 10
 OVERLAP = 32 << 10

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from importlib import resources
+from pathlib import Path
 
 from brood_engine.core.shells import ShellStart
 
@@ -40,7 +40,7 @@ def quote(text: bytes) -> bytes:
 @functools.cache
 def source(name: str) -> bytes:
     """One of the .bash files, without its comments."""
-    text = resources.files("brood_engine.shell").joinpath(f"{name}.bash").read_bytes()
+    text = Path(__file__).with_name(f"{name}.bash").read_bytes()
     return re.sub(rb"(?m)^ *(?:# .*\n)?|  # .*", b"", text)
 
 

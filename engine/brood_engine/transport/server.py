@@ -5,7 +5,7 @@ import contextlib
 import functools
 import socket
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from uvicorn import Config
 from uvicorn.server import ServerState
@@ -16,7 +16,6 @@ from brood_engine.transport.access import JOURNAL_HEADER, Access
 from brood_engine.transport.app import application
 from brood_engine.transport.http import HttpProtocol
 from brood_engine.transport.subscriptions import Subscriptions
-from brood_engine.transport.websocket import WebSocket
 
 _IDLE_CONNECTION = 300
 # Notices within 25 s that a client's machine has vanished, so that its waits claim nothing.
@@ -40,7 +39,7 @@ class Server:
             application(service),
             interface="asgi3",
             http=HttpProtocol,
-            ws=WebSocket,
+            ws=cast(type[asyncio.Protocol], _websocket),
             timeout_keep_alive=_IDLE_CONNECTION,
             proxy_headers=False,
             access_log=False,
@@ -88,6 +87,12 @@ class Server:
         for peer in list(peers):
             peer.transport.abort()
         await _until(lambda: not (peers or self._service.calls))
+
+
+def _websocket(**options: Any) -> asyncio.Protocol:
+    from brood_engine.transport.websocket import WebSocket  # see `main.import_the_rest`
+
+    return WebSocket(**options)
 
 
 async def _until(condition: Callable[[], bool]) -> None:

@@ -34,6 +34,7 @@ class WebSocket(Peer, asyncio.Protocol):
         self._access: Access = app_state["access"]
         self._subscriptions: Subscriptions = app_state["subscriptions"]
         self._service = self._access.service
+        self._loop = self._service.engine.loop
         self._service.peers.discard(app_state["http"].peer)
         self._wire = ServerProtocol(max_size=self._access.largest)
         self._fragments: list[Frame] = []
@@ -140,7 +141,7 @@ class WebSocket(Peer, asyncio.Protocol):
         most = min(self.unanswered + _MOST_IN_A_TURN, _MOST_UNANSWERED)
         while self._inbox and self.unanswered < most:
             exchange = Exchange(self._service, self, self._inbox.popleft())
-            self._tasks.add(task := asyncio.create_task(self._answer(exchange)))
+            self._tasks.add(task := self._loop.create_task(self._answer(exchange)))
             task.add_done_callback(self._tasks.discard)
         if bool(self._inbox) != self._is_paused and not self.transport.is_closing():
             self._is_paused = not self._is_paused
@@ -150,7 +151,7 @@ class WebSocket(Peer, asyncio.Protocol):
     def _schedule_inbox(self) -> None:
         if self._inbox and self.unanswered < _MOST_UNANSWERED and not self._is_scheduled:
             self._is_scheduled = True
-            asyncio.get_running_loop().call_soon(self._begin_calls)
+            self._loop.call_soon(self._begin_calls)
 
     async def _answer(self, exchange: Exchange) -> None:
         if reply := await exchange.reply:
