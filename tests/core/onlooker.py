@@ -200,7 +200,7 @@ class Onlooker:
         for row in unobserved:
             seen = self.seen[row.id]
             assert is_failure(seen.outcome) and not seen.reported, f"reported twice: {seen}"
-            assert seen.joined or not seen.observed, f"reported though observed: {seen}"
+            assert seen.joined or seen.is_service or not seen.observed, f"reported though observed: {seen}"
             seen.reported = True
             if seen.joined:  # it stands for the gather whose close nobody heard
                 seen.owner.reported = True

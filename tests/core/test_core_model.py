@@ -1,17 +1,17 @@
 """Random histories of the core, checked against what an onlooker can know.
 
 The machine plays the engine's part: it commits each transition to a real journal, and stands in
-for the keepers and the callers. For a long run, set MODEL_EXAMPLES.
+for the keepers and the callers. Each history follows from its seed alone. For a long run, set
+MODEL_HISTORIES.
 """
 
 import contextlib
 import os
+import random
 import tempfile
 
 import msgspec
-from hypothesis import Phase, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+import pytest
 from msgspec import structs
 
 from brood_engine.core import (
@@ -42,43 +42,74 @@ LEFT = [Process(1, "daemon")]
 ENV = ProcessEnv(b"/", b"", 0o22)
 POOLS = "pq"
 
-picks = st.integers(0, 11)
-several = st.lists(picks, min_size=1, max_size=3)
-names = st.sampled_from("aaab")
-seldom = st.sampled_from([False, False, False, True])
-deadlines = st.sampled_from([None, None, None, None, 0.0, 3.0, 8.0])
-endings = st.sampled_from(["ok", "ok", "ok", "status", "status", "exited", "panic"])
-options = st.fixed_dictionaries(
-    {
-        "pool": st.sampled_from([None, None, "p", "p", "q"]),
-        "priority": st.sampled_from([0, 0, 1]),
-        "after": st.just([]) | st.lists(picks, max_size=2),
-        "retries": st.sampled_from([0, 0, 1, 2]),
-        "time_limit": st.sampled_from([None, None, 2.0]),
-        "service": st.sampled_from([None, None, None, Service()]),
+STEPS = 60
+RULES, INVARIANTS = [], []
+
+
+def one_of(*choices):
+    """A way to draw an argument, as are all the names below."""
+    return lambda dice: dice.choice(choices)
+
+
+def some(draw, least, most):
+    return lambda dice: [draw(dice) for _ in range(dice.randint(least, most))]
+
+
+def pair(first, second):
+    return lambda dice: (first(dice), second(dice))
+
+
+picks = one_of(0, 0, 0, 1, 1, *range(2, 12))
+owners = one_of(*[None] * 12, 0, 0, *range(12))
+several = some(picks, 1, 3)
+names = one_of(*"aaab")
+often = one_of(False, True)
+seldom = one_of(False, False, False, True)
+deadlines = one_of(*[None] * 6, 0.0, 3.0, 8.0)
+endings = one_of("ok", "ok", "ok", "status", "status", "exited", "panic")
+
+
+def options(dice):
+    return {
+        "pool": dice.choice([None, None, "p", "p", "q"]),
+        "priority": dice.choice([0, 0, 1]),
+        "after": [picks(dice) for _ in range(dice.choice([0, 0, 0, 1, 2]))],
+        "retries": dice.choice([0, 0, 1, 2]),
+        "time_limit": dice.choice([None, None, 2.0]),
+        "service": dice.choice([None, None, None, Service()]),
     }
-)
 
 
-def fans(inner):
-    jobs = st.integers(0, 2)
-    return st.builds(ParBody, st.lists(inner, max_size=4), jobs, st.booleans()) | st.builds(
-        FirstOfBody, st.lists(inner, min_size=1, max_size=3)
-    )
+def bodies(dice, depth=2):
+    if not depth or dice.random() < 0.6:
+        return "command"
+    inner = [bodies(dice, depth - 1) for _ in range(dice.randint(0, 4))]
+    if inner and often(dice):
+        return FirstOfBody(inner[:3])
+    return ParBody(inner, dice.randint(0, 2), often(dice))
 
 
-command = st.just("command")
-bodies = st.booleans().flatmap(lambda fan: fans(command | fans(command)) if fan else command)
+def rule(**draws):
+    """The method is a step that a history can take, with arguments drawn in these ways."""
+
+    def register(method):
+        RULES.append((method, draws))
+        return method
+
+    return register
 
 
-class Core(RuleBasedStateMachine):
-    def __init__(self):
-        super().__init__()
-        self.resources = contextlib.ExitStack()
-        folder = self.resources.enter_context(tempfile.TemporaryDirectory())
-        self.resources.enter_context(contextlib.chdir(folder))
+def invariant(method):
+    INVARIANTS.append(method)
+    return method
+
+
+class Core:
+    def __init__(self, resources):
+        folder = resources.enter_context(tempfile.TemporaryDirectory())
+        resources.enter_context(contextlib.chdir(folder))
         self.journal = Journal(folder, LIMITS)
-        self.resources.callback(self.journal.close)
+        resources.callback(self.journal.close)
         self.registry = Registry(LIMITS, 2, Now(0.0, 0.0))
         self.onlooker = Onlooker()
         self.seen = self.onlooker.seen
@@ -86,20 +117,17 @@ class Core(RuleBasedStateMachine):
         self.places = dict.fromkeys(POOLS, 2)
         """The most that each pool may run: its `jobs`, or what it ran when that was lowered."""
         self.crashes_midway = False
-        self.is_sound = True
 
     # The engine's part.
 
     def commit(self):
         """Commit until no work is put off. A crash can come between any two commits."""
-        self.is_sound = False
         advance.advance_all(self.registry)
         while self.commit_once():
             if self.crashes_midway:
                 self.crashes_midway = False
                 self.reload()
                 advance.resume(self.registry)
-        self.is_sound = True
 
     def commit_once(self):
         registry = self.registry
@@ -185,12 +213,11 @@ class Core(RuleBasedStateMachine):
 
     # What callers do.
 
-    @initialize(cap=st.sampled_from([2, 4, 8, 16]), batch=st.sampled_from([2, 200]))
     def open_first_session(self, cap, batch):
         self.registry.batch = batch
         self.open_session("a", cap)
 
-    @rule(name=names, owner=st.none() | picks, body=bodies, discard=seldom, deadline=deadlines)
+    @rule(name=names, owner=owners, body=bodies, discard=seldom, deadline=deadlines)
     def spawn(self, name, owner, body, discard, deadline, after=(), **more):
         def birth(opened, owner):
             others = self.workers(after)
@@ -203,9 +230,9 @@ class Core(RuleBasedStateMachine):
 
     @rule(
         name=names,
-        owner=st.none() | picks,
+        owner=owners,
         deadline=deadlines,
-        jobs=st.lists(st.tuples(bodies, options), min_size=1, max_size=3),
+        jobs=some(pair(bodies, options), 1, 3),
     )
     def queue(self, name, owner, deadline, jobs):
         for body, more in jobs:
@@ -214,9 +241,9 @@ class Core(RuleBasedStateMachine):
             self.spawn(name, owner, body, False, deadline, **more)
 
     @rule(
-        owner=st.none() | picks,
-        children=st.lists(bodies, min_size=1, max_size=3),
-        pool=st.sampled_from([None, "p"]),
+        owner=owners,
+        children=some(bodies, 1, 3),
+        pool=one_of(None, "p"),
     )
     def spawn_a_family(self, owner, children, pool):
         self.spawn("a", owner, "command", False, None, pool=pool)
@@ -225,7 +252,7 @@ class Core(RuleBasedStateMachine):
             younger = sum(s.outcome is None and s.id > parent for s in self.seen.values())
             self.spawn("a", younger, body, False, None, pool=pool)
 
-    @rule(name=names, owner=st.none() | picks, announce=st.booleans(), deadline=deadlines)
+    @rule(name=names, owner=owners, announce=often, deadline=deadlines)
     def open_gather(self, name, owner, announce, deadline):
         params = GatherOpen(announce=announce, deadline=deadline)
         seen = self.give_birth(
@@ -234,7 +261,7 @@ class Core(RuleBasedStateMachine):
         if seen:
             seen.announces = announce
 
-    @rule(pool=st.sampled_from(POOLS), jobs=st.sampled_from([0, 1, 1, 3]))
+    @rule(pool=one_of(*POOLS), jobs=one_of(0, 1, 1, 3))
     def set_pool(self, pool, jobs):
         self.places[pool] = max(jobs, len(self.started_in(pool)))
         pools.set_jobs(self.registry, pool, jobs)
@@ -265,9 +292,10 @@ class Core(RuleBasedStateMachine):
         elif workers:
             self.begin(waits.Race(self.registry, workers, None), won)
 
-    @precondition(lambda self: self.pending)
-    @rule(pick=picks, by_deadline=st.booleans())
+    @rule(pick=picks, by_deadline=often)
     def stop_waiting(self, pick, by_deadline):
+        if not self.pending:
+            return
         wait = self.pending[pick % len(self.pending)]
         if by_deadline and isinstance(wait, waits.Race):
             wait.time_out()
@@ -278,7 +306,7 @@ class Core(RuleBasedStateMachine):
             assert not self.registry.changes
         self.commit()
 
-    @rule(pick=picks, keep=st.booleans(), by=st.sampled_from([None, None, "a person"]))
+    @rule(pick=picks, keep=often, by=one_of(None, None, "a person"))
     def cancel(self, pick, keep, by):
         for worker in self.workers([pick]):
             seen, claim = self.seen[worker.id], worker.claim
@@ -298,7 +326,7 @@ class Core(RuleBasedStateMachine):
             self.seen[worker.id].observed = self.seen[worker.id].discarded = True
             self.commit()
 
-    @rule(pick=picks, how=st.sampled_from(["join", "join", "halt", "tether"]))
+    @rule(pick=picks, how=one_of("join", "join", "halt", "tether"))
     def close_gather(self, pick, how):
         if not (seen := self.choose(pick, lambda seen: seen.kind == "gather" and not seen.taken)):
             return
@@ -317,8 +345,11 @@ class Core(RuleBasedStateMachine):
             self.commit()
             self.check_stopped(seen)
 
-    @precondition(lambda self: len(self.seen) > 8)
-    @rule(name=names, patiently=st.booleans())
+    @rule(name=names, patiently=often, really=seldom)
+    def perhaps_close_session(self, name, patiently, really):
+        if really:
+            self.close_session(name, patiently)
+
     def close_session(self, name, patiently):
         if opened := self.registry.sessions.get(name):
             self.begin(waits.CloseSession(self.registry, opened, patiently, None), lambda _: None)
@@ -335,7 +366,7 @@ class Core(RuleBasedStateMachine):
         transitions.end_processes(self.registry, worker, LEFT if leaves else None, stuck)
         self.commit()
 
-    @rule(chosen=st.lists(st.tuples(picks, endings), min_size=2, max_size=5))
+    @rule(chosen=some(pair(picks, endings), 2, 5))
     def end_several_bodies(self, chosen):
         for pick, how in chosen:
             self.end_body(pick, how, leaves=False)
@@ -376,7 +407,7 @@ class Core(RuleBasedStateMachine):
             transitions.end_processes(self.registry, self.registry.workers[seen.id])
             self.commit()
 
-    @rule(seconds=st.sampled_from([0.15, 1.0, 4.0, RETENTION]))
+    @rule(seconds=one_of(0.15, 1.0, 4.0, RETENTION))
     def pass_time(self, seconds):
         now = self.registry.now.steady + seconds
         self.registry.now = Now(now, now)
@@ -388,7 +419,7 @@ class Core(RuleBasedStateMachine):
             if seen.outcome and seen.owner is None and seen.settled + RETENTION + 1e-3 <= now:
                 assert worker.claim or worker.expired
 
-    @rule(stopping=seldom, keep_queued=st.booleans())
+    @rule(stopping=seldom, keep_queued=often)
     def restart(self, stopping, keep_queued):
         if stopping:
             shutdown.stop_everything(self.registry, Stopped("engine_stopped"), keep_queued)
@@ -413,7 +444,7 @@ class Core(RuleBasedStateMachine):
         live = [seen for seen in self.seen.values() if seen.started or seen.processes]
         return [seen for seen in live if seen.kind != "gather"]
 
-    @invariant()
+    @invariant
     def no_pool_runs_more_than_its_jobs(self):
         """A worker with a descendant in the pool may have lent it its place."""
         for name, pool in self.registry.pools.items():
@@ -422,7 +453,7 @@ class Core(RuleBasedStateMachine):
             assert len([seen for seen in started if seen not in owners]) <= self.places[name]
             self.places[name] = max(pool.jobs, min(self.places[name], len(started)))
 
-    @invariant()
+    @invariant
     def the_caps_hold(self):
         running = [seen for seen in self.running() if seen.kind != "retry" or seen.processes]
         assert len(running) <= LIMITS.max_workers
@@ -433,7 +464,7 @@ class Core(RuleBasedStateMachine):
             racing = [s for s in leaves if any(above.kind == "first_of" for above in s.ancestors())]
             assert len(leaves) - len(racing) <= opened.session.policy.cap
 
-    @invariant()
+    @invariant
     def nothing_waits_while_it_could_run(self):
         registry, running = self.registry, self.running()
         wanted = list(self.what_could_start())
@@ -470,7 +501,7 @@ class Core(RuleBasedStateMachine):
                 body = self.registry.families[worker.id].bodies[fan.born]
                 yield seen, seen, fan.each.pool, workers_needed(body)
 
-    @invariant()
+    @invariant
     def each_announced_worker_has_one_notice(self):
         events = self.onlooker.events
         for seen in self.seen.values():
@@ -478,7 +509,7 @@ class Core(RuleBasedStateMachine):
             assert events[DoneEvent, seen.id] == bool(seen.announced and seen.outcome)
             assert events[ReapedEvent, seen.id] <= 1
 
-    @invariant()
+    @invariant
     def nothing_waits_in_vain(self):
         for wait in self.pending:
             waited = [self.seen[worker.id] for worker in wait.workers]
@@ -496,11 +527,6 @@ class Core(RuleBasedStateMachine):
         worker = self.find(seen)
         is_open = seen.kind in ("gather", "par") and not worker.body_is_over
         return is_open or isinstance(worker.state, Waiting)
-
-    def teardown(self):
-        with self.resources:
-            if self.is_sound:
-                self.close_everything()
 
     def close_everything(self):
         for name in list(self.registry.sessions):
@@ -544,10 +570,25 @@ def snapshot(registry):
     return msgspec.json.decode(msgspec.json.encode(state))
 
 
-TestCore = Core.TestCase
-TestCore.settings = settings(
-    max_examples=int(os.environ.get("MODEL_EXAMPLES", 150)),
-    stateful_step_count=60,
-    phases=[Phase.generate],  # shrinking a history takes longer than a test may
-    report_multiple_bugs=False,
-)
+@pytest.mark.parametrize("share", range(4))
+def test_no_history_breaks_a_rule(share):
+    for seed in range(share, int(os.environ.get("MODEL_HISTORIES", 400)), 4):
+        with contextlib.ExitStack() as resources:
+            play(Core(resources), seed)
+
+
+def play(core, seed):
+    dice, steps = random.Random(seed), []
+    rules = [each for each in RULES if dice.random() < 0.8]  # so that histories differ in kind
+    core.open_first_session(dice.choice([2, 4, 8, 16]), batch=dice.choice([2, 200]))
+    try:
+        for method, draws in dice.choices(rules, k=STEPS):
+            arguments = {name: draw(dice) for name, draw in draws.items()}
+            steps.append(f"{method.__name__}({arguments})")
+            method(core, **arguments)
+            for check in INVARIANTS:
+                check(core)
+        core.close_everything()
+    except Exception as error:
+        error.add_note("\n".join([f"The history of seed {seed}:", *steps]))
+        raise

@@ -125,7 +125,8 @@ def _report(registry: Registry, opened: OpenSession) -> None:
         registry.backlog[opened] = None
         return
     session = opened.session
-    unobserved = [row for worker, row in opened.report if not worker.observed]
+    # A failed service can be there both as itself and for the owner that it stopped.
+    unobserved = list({row.id: row for each, row in opened.report if not each.observed}.values())
     report = SessionReport(unobserved, session.cancelled or [])
     for record in session.closers:
         registry.record(structs.replace(record, answer=msgspec.json.encode(report)))

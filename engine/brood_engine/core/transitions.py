@@ -283,7 +283,7 @@ def stop(registry: Registry, worker: Worker, reason: Outcome, cooperative: bool 
         elif worker.processes or (worker.kind == "retry" and isinstance(state, Running)):
             _enter(registry, worker, Running(new))
             worker.ready = False
-            if earlier is None:
+            if earlier is None or worker.kind == "retry":
                 stop_children(registry, worker)
         else:
             halt(registry, worker, reason, new)
