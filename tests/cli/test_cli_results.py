@@ -117,28 +117,3 @@ def test_a_daemon_takes_no_room_under_the_cap_and_is_listed_only_while_it_lives(
         return re.findall(r"(\d+) \(sleep 900\)", engine.cli("worker", 1).stdout.decode())
 
     until(lambda: left() == [str(alive)], "the dead one to be dropped")
-
-
-def test_a_worker_stopped_between_attempts_points_to_the_last_one(engine):
-    def stopped_in_a_pause():
-        worker = engine.spawn("echo why; exit 3", retries=1000)
-        until(lambda: engine.call("worker", id=worker).get("attempts", 0) >= 3, "attempts")
-        until(lambda: engine.call("worker", id=worker)["state"]["kind"] == "queued", "a pause")
-        engine.call("cancel", id=worker, keep=True)
-        engine.until_done(worker)
-        last = engine.call("attempts", id=worker)[-1]
-        done = engine.cli("await", worker)
-        is_in_pause = last["state"]["outcome"]["error"]["reason"] == "status" and not done.stdout
-        return is_in_pause and (done, last["id"])
-
-    done, last = until(stopped_in_a_pause, "a stop in a pause")
-
-    assert done.returncode == 143
-    assert done.stderr.endswith(b"failed with status 3; see: brood logs %d\n" % last)
-    assert engine.cli("logs", last).stdout == b"why\n"
-
-
-def test_a_success_after_a_retry_adds_nothing_to_stderr(engine, tmp_path):
-    done = engine.cli("run", "--retries=1", f"! mkdir {tmp_path}/tried 2>&-")
-
-    assert effects(done) == (0, b"", b"")

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from brood_engine.core.model import Schedule, is_failure
+from brood_engine.core.worker import Waiting
 from brood_protocol.data import Err, Ok, Outcome, Stopped
 from brood_protocol.events import ClosedEvent, DoneEvent, ReapedEvent
 
@@ -41,6 +42,8 @@ class Seen:
     asked_to_stop: bool = False
     named: bool = False
     reported: bool = False
+    reported_as_child: bool = False
+    retried: bool = False
 
     def tree(self):
         yield self
@@ -61,12 +64,13 @@ class Seen:
     @property
     def heard(self):
         """Someone was told of its ending: directly, or in the result of an owner."""
-        if self.observed or self.reported or self.outcome == Ok(partial=True):
-            return True  # a partial result is one that the canceller asked to keep
+        if self.observed or self.reported or self.reported_as_child:
+            return True
+        if self.named and self.owner.asked_to_stop:  # the canceller asked to keep that result
+            return True
         lost_a_race = self.named and self.owner.kind == "first_of" and not self.joined
-        was_retried = self.named and self.owner.kind == "retry" and not self.joined
         was_beaten = lost_a_race and any(isinstance(s.outcome, Ok) for s in self.owner.children)
-        return self.named and (was_beaten or was_retried or self.owner.heard)
+        return self.named and (was_beaten or self.retried or self.owner.heard)
 
     @property
     def is_news(self):
@@ -96,6 +100,10 @@ class Onlooker:
         for worker in changes.workers.values():
             seen = self.seen[worker.id]
             seen.ready = worker.ready
+            if seen.kind == "retry":
+                is_paused = isinstance(worker.state, Waiting)
+                for attempt in seen.children if is_paused else seen.children[:-1]:
+                    attempt.retried = True
             if worker.claim == "joined" and not seen.joined:
                 seen.take(joined=True)
         for worker in changes.starts:
@@ -200,10 +208,14 @@ class Onlooker:
         for row in unobserved:
             seen = self.seen[row.id]
             assert is_failure(seen.outcome) and not seen.reported, f"reported twice: {seen}"
-            assert seen.joined or seen.is_service or not seen.observed, f"reported though observed: {seen}"
+            assert seen.joined or seen.is_service or not seen.observed, (
+                f"reported though observed: {seen}"
+            )
             seen.reported = True
             if seen.joined:  # it stands for the gather whose close nobody heard
                 seen.owner.reported = True
+            elif seen.is_service and seen.owner:  # or for the owner that its end has stopped
+                seen.owner.reported_as_child = True
         for seen in self.seen.values():
             if seen.serial == serial:
                 assert seen.outcome and seen.processes in (None, "stuck")

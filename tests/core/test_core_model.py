@@ -166,7 +166,8 @@ class Core:
             self.pending.remove(wait)
             if isinstance(value, Refusal):
                 assert isinstance(value, Claimed | Expired)
-                assert any(worker.claim or worker.expired for worker in wait.workers)
+                current = [self.registry.changes.workers.get(w.id, w) for w in wait.workers]
+                assert any(worker.claim or worker.expired for worker in current)
             else:
                 answered(value)
 

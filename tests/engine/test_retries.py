@@ -59,6 +59,17 @@ def test_a_cancel_a_panic_and_a_deadline_are_not_retried(engine):
     assert gist_of(engine, engine.spawn("exit 1", retries=1000, deadline=0.25)) == "timed_out"
 
 
+def test_a_worker_that_is_stopped_before_a_retry_has_its_last_attempts_output(engine):
+    engine.call("pool.set", pool="p", jobs=1)
+    worker = engine.spawn("brood pool set p 0 >/dev/null; seq 9000; exit 1", pool="p", retries=9)
+    until(lambda: row(engine, worker)["state"].get("waiting") == "pool")
+
+    engine.call("cancel", id=worker, by="a person")
+
+    done = engine.cli("await", worker)
+    assert (done.returncode, done.stdout.split()) == (143, [b"%d" % n for n in range(1, 9001)])
+
+
 def test_what_a_failed_attempt_left_is_gone_before_the_next(engine):
     hold = f"flock -n lock sh -c 'touch held; exec {FOREVER}' >/dev/null 2>&1 &"
     first = f"{hold} until test -e held; do sleep 0.01; done; exit 1"

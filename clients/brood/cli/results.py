@@ -69,21 +69,8 @@ def conclude(result: Json, missing: int, explained: bool = False) -> int:
         console.tell(describe_end(result))
     if not its_own and reason_of(outcome) == "service_ended":
         tell_how_service_ended(outcome)
-    if result.get("attempts") and reason_of(outcome) in ("timed_out", "cancelled", "stopped"):
-        _point_to_last_attempt(result)
     incomplete = report_incomplete(result, missing)
     return status_of(outcome) or incomplete
-
-
-def _point_to_last_attempt(result: Json) -> None:
-    """A worker that is stopped in the pause before a retry has no output of its own."""
-    if result["stdout"]["size"] or result["stderr"]["size"]:
-        return
-    for last in (result.get("children") or [])[-1:]:
-        if reason_of(last["outcome"]) not in (reason_of(result["outcome"]), "cancelled"):
-            console.tell(
-                f"before that, {describe_end(last, 'attempt')}; see: brood logs {last['id']}"
-            )
 
 
 def tell_how_service_ended(outcome: Json) -> None:

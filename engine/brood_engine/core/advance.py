@@ -144,8 +144,11 @@ def _may_collect(owner: Worker, child: Worker) -> bool:
 
 
 def _collect(registry: Registry, child: Worker) -> None:
-    claims.list_in_owner(registry, child)
-    claims.claim(registry, child)
+    if child.is_attempt and (owner := registry.owner_of(child)):
+        claims.join(registry, owner, child)
+    else:
+        claims.list_in_owner(registry, child)
+        claims.claim(registry, child)
 
 
 def _settle(registry: Registry, worker: Worker) -> None:

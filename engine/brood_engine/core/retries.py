@@ -14,6 +14,8 @@ _RETRIED = {"status", "signal", "exception", "timed_out", "out_of_memory", "serv
 
 def next_attempt(registry: Registry, worker: Worker) -> Worker:
     assert worker.plan.body
+    for earlier in list(registry.children_of(worker)):
+        claims.claim(registry, earlier, "cancelled")
     schedule = Schedule(priority=worker.schedule.priority, time_limit=worker.schedule.time_limit)
     attempt = factory.new_child(
         registry, worker, worker.plan.body, worker.title, schedule, worker.attempts
@@ -28,8 +30,11 @@ def attempt_settled(registry: Registry, worker: Worker, attempt: Worker, outcome
         isinstance(outcome, Err) and outcome.error.reason in _RETRIED
     )
     if is_retried and worker.stop is None and worker.attempts <= worker.schedule.retries:
+        # It stays unclaimed until the next starts: a stop before then gives the worker its output.
         claims.list_in_owner(registry, attempt)
-        transitions.cancel(registry, attempt)  # what it left running could hold a port or a lock
+        claims.observe(registry, attempt)
+        # What it left running could hold a port or a lock.
+        transitions.stop(registry, attempt, transitions.cancellation(attempt))
         pause = _FIRST_PAUSE * 2 ** min(worker.attempts - 1, 16)
         transitions.wait_to_retry(registry, worker, min(pause, _LONGEST_PAUSE))
         return

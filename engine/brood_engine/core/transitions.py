@@ -171,20 +171,25 @@ def place_on_node(registry: Registry, worker: Worker, host: str) -> None:
 def become_ready(registry: Registry, service: Worker) -> None:
     if service.state != _RUNNING or service.ready:
         return
-    service.ready = True
+    _set_ready(registry, service, True)
     registry.changed(service)
     if service.announced:
         about = service.session, service.id, service.title, service.meta
         registry.changes.events.append(ReadyEvent(*registry.stamp(), *about))
-    for dependent in registry.dependents.get(service.id, {}).values():
-        registry.advance_soon(dependent)
     if service.is_attempt and (owner := registry.owner_of(service)):
         become_ready(registry, owner)
 
 
+def _set_ready(registry: Registry, service: Worker, ready: bool) -> None:
+    if service.ready != ready:
+        service.ready = ready
+        for dependent in registry.dependents.get(service.id, {}).values():
+            registry.advance_soon(dependent)
+
+
 def wait_to_retry(registry: Registry, worker: Worker, pause: float) -> None:
     now = registry.now.steady
-    worker.ready = False
+    _set_ready(registry, worker, False)
     _enter(registry, worker, Waiting("retry", now, now + pause))
     registry.set_timer(worker)
 
@@ -206,7 +211,7 @@ def end_body(registry: Registry, worker: Worker, ending: Outcome) -> None:
 
 def halt(registry: Registry, worker: Worker, ending: Outcome, stop: Stop | None = None) -> None:
     _enter(registry, worker, Halting(ending, stop))
-    worker.ready = False
+    _set_ready(registry, worker, False)
     stop_children(registry, worker)
     registry.to_advance.append(worker)
 
@@ -282,7 +287,7 @@ def stop(registry: Registry, worker: Worker, reason: Outcome, cooperative: bool 
             halt(registry, worker, state.ending if isinstance(state, Halting) else OK, new)
         elif worker.processes or (worker.kind == "retry" and isinstance(state, Running)):
             _enter(registry, worker, Running(new))
-            worker.ready = False
+            _set_ready(registry, worker, False)
             if earlier is None or worker.kind == "retry":
                 stop_children(registry, worker)
         else:
