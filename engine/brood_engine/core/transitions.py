@@ -90,7 +90,10 @@ def passed_on(child: Worker, outcome: Outcome) -> Outcome:
 def _enter(registry: Registry, worker: Worker, state: State) -> None:
     if isinstance(worker.state, Waiting):
         worker.waited = rows.waited(worker, registry.now)
+    was_paused = isinstance(worker.state, Waiting) and worker.state.until is not None
     worker.state = state
+    if was_paused:  # its timer was for the end of the pause, and must now be for its deadline
+        registry.set_timer(worker)
     if worker.lender is not None and not worker.has_started:
         del registry.loans[worker.lender]
         worker.lender = None
