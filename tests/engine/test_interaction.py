@@ -6,6 +6,7 @@ import random
 import sys
 
 from rig import FOREVER, ending, on_sigterm, sleepers, until, until_sleeping
+from sandboxes import ON_GVISOR
 
 TERMINAL = {"rows": 30, "cols": 100}
 
@@ -74,7 +75,8 @@ def test_a_blocked_write_ends_when_its_worker_is_cancelled(engine):
 
 
 def test_a_terminal_has_the_size_asked_for_and_carries_all_output(engine):
-    body = "test -t 0 -a -t 1 -a -t 2 && stty size; echo err >&2; echo tty >/dev/tty; seq 20000"
+    tty = "&1" if ON_GVISOR else "/dev/tty"  # which gVisor lets nobody open
+    body = f"test -t 0 -a -t 1 -a -t 2 && stty size; echo err >&2; echo tty >{tty}; seq 20000"
 
     result = engine.call("run", body=body, pty=TERMINAL)
 

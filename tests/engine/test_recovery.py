@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import httpx
 import psutil
@@ -514,7 +515,8 @@ def test_restarts_turn_no_caller_away_and_pile_nothing_up(engine):
     def footprint():
         engine.call("run", body="true")
         process = psutil.Process(engine.process.pid)
-        files = [file.path for file in process.open_files()]
+        links = Path(f"/proc/{process.pid}/fd").iterdir()
+        files = [path for path in map(os.path.realpath, links) if os.path.isfile(path)]
         return sorted(files), len(process.children()), len(os.listdir(engine.home / "keepers"))
 
     before = footprint()
