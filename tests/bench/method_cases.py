@@ -40,6 +40,10 @@ class Given:
             await self.live()
         return {}
 
+    async def open_par(self):
+        body = {"kind": "par", "bodies": [], "open": True}
+        return {"id": (await self._call("spawn", body=body))["id"]}
+
     async def gather(self):
         gather = (await self._call("gather.open"))["id"]
         await self._call("run", body=TRUE, owner=gather, keep=True)
@@ -155,6 +159,12 @@ CASES = {
         lambda id, pattern: ("await", {"ids": [id], "until": {"pattern": pattern}}),
         params={"pattern": "ready"},
     ),
+    "attempts": Case(Given.settled),
+    "par.add": Case(Given.open_par, params={"bodies": []}),
+    "pool.set": Case(Given.nothing, "pool set {pool} {jobs}", params={"pool": "idle", "jobs": 1}),
+    "pools": Case(Given.nothing, "pool list"),
+    "history": Case(Given.nothing, "history"),
+    "stats": Case(Given.two_live),
     "gather.open": Case(Given.nothing, "gather true"),  # the CLI also closes it
     "gather.close": Case(Given.gather),
     "gathers": Case(Given.nothing, "gathers", lambda session: session.gathers()),

@@ -1,9 +1,11 @@
 """The TypeScript client. Build it first, at the root of the clone: npm install && npm run build"""
 
 import shutil
+import sys
 from pathlib import Path
 
 from msgspec import json
+from rig import ROOT
 
 from contenders.base import running
 from contenders.engine import Brood
@@ -16,6 +18,9 @@ _FLOORS = {"http": ("raw HTTP from Node", 1.5), "child_process": ("`child_proces
 async def typescript(scale):
     """`brood-client` against raw HTTP and `child_process`. It needs `npm run build`."""
     script = str(Path(__file__).with_suffix(".mjs"))
+    if not (ROOT / "node_modules/brood-client/dist").is_dir():
+        print("typescript: the client needs `npm install && npm run build`", file=sys.stderr)
+        return []
     async with running(Brood) as [engine]:
         argv = shutil.which("node") or "node", script, str(scale(100) / 100)
         _, printed = await command(*argv, env=engine.env)

@@ -223,6 +223,10 @@ def test_a_terminal_a_port_and_a_python_body_work_on_a_node(engine):
     loaded = ["'colorsys' in __import__('sys').modules", {}]
     call = {"kind": "python", "function": "builtins:eval", "args": loaded, "preload": ["colorsys"]}
     assert engine.call("run", body=call)["outcome"]["value"] is True
+    call = {"kind": "python", "function": "signal:pause", "preload": ["signal", "this"]}
+    engine.until_output(worker := engine.spawn(call), "Beautiful")
+    above = psutil.Process(engine.call("worker", id=worker)["pid"]).parents()
+    assert [each.name() for each in above[1:3]] == ["brood-zygote"] * 2  # the first is warm
 
 
 def test_a_flood_keeps_its_head_and_its_end_and_counts_the_gap(engine, cluster):
