@@ -23,6 +23,7 @@ if TYPE_CHECKING:
         """The warm interpreter that a keeper is a fork of."""
 
         def is_current(self) -> bool: ...
+        def prepare(self) -> None: ...
         def start(self, spec: CommandSpec, redirects: list[Redirect], /) -> int: ...
 
 
@@ -63,6 +64,8 @@ class Keeper:
             self.turn()
             if self._job and not (self._job.alive or self._retired):
                 streams.prepare_pipes()
+                if self._warm and not self._engine.unsent:
+                    self._warm.prepare()
 
     def close(self) -> None:
         self._engine.close()

@@ -297,6 +297,15 @@ def test_a_forked_body_dies_with_its_keeper(preloading, zygotes_too):
     until(lambda: body not in descendants(), "the body to die")
 
 
+def test_a_fork_that_dies_before_it_has_a_body_is_replaced(preloading):
+    s = preloading()
+    keeper = psutil.Process(s.run(brood.call(os.getppid)))
+
+    kill_at_once(until(keeper.children))
+
+    assert keeper.pid in [s.run(brood.call(os.getppid)) for _ in range(3)]
+
+
 def test_a_cancel_ends_a_forked_bodys_daemon_and_no_other_body(preloading, gate):
     s = preloading()
     other = s.spawn(waits_for(gate))

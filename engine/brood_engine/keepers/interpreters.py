@@ -56,6 +56,8 @@ class Interpreter(Requests):
         super().__init__()
         self.last_used = time.monotonic()
         self.has_failed = False
+        self.keepers = 0
+        """How many it has been asked for."""
         self._preload, self._zygote, self._ended = preload, zygote, ended
         self._is_ready = False
         self._loop = asyncio.get_running_loop()

@@ -49,7 +49,11 @@ class Pool:
     def acquire(self, launch: Launch) -> Link:
         self.check(launch.resources)  # it may have been queued under an engine that had a cluster
         interpreter = self._interpreters.find(launch)
-        return self._spares[interpreter].take() or self._create(interpreter)
+        spares = self._spares[interpreter]
+        # A warm keeper forks its next body after each one, so two of them take turns.
+        is_resting = interpreter is not None and len(spares) == 1 and interpreter.keepers < 2
+        spare = None if is_resting else spares.take(rested=interpreter is not None)
+        return spare or self._create(interpreter)
 
     def release(self, link: Link) -> None:
         assert isinstance(link, KeeperConnection)
@@ -108,12 +112,14 @@ class Pool:
             listener.listen(128)
             keeper.connect(contract.UNBORN)
             undo.pop_all()
-        keeper.interpreter = interpreter
+        if interpreter:
+            keeper.interpreter = interpreter
+            interpreter.keepers += 1
         (interpreter or self._forks).request(keeper.path, listener)
         return keeper
 
     def _retire_spares(self, interpreter: Interpreter) -> None:
-        if spares := self._spares.pop(interpreter, None):
+        if (spares := self._spares.pop(interpreter, None)) is not None:
             spares.close()
 
     def _on_end(self, keeper: KeeperConnection) -> None:

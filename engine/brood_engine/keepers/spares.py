@@ -20,10 +20,17 @@ class Spares:
     def __contains__(self, keeper: KeeperConnection) -> bool:
         return keeper in self._idle
 
-    def take(self) -> KeeperConnection | None:
+    def __len__(self) -> int:
+        return len(self._idle)
+
+    def take(self, rested: bool) -> KeeperConnection | None:
+        """The one that was used last, or with `rested` the one before it."""
         if not self._idle:
             return None
         keeper, _ = self._idle.popitem()
+        if rested and self._idle:
+            last, (keeper, _) = keeper, self._idle.popitem()
+            self._idle[last] = None
         self._unneeded = min(self._unneeded, len(self._idle))
         return keeper
 

@@ -61,11 +61,6 @@ def fork() -> int:
     return _checked(_fork())
 
 
-def exit_process(status: int) -> None:
-    """C's `exit`, which unlike `os._exit` flushes C's streams and runs its exit handlers."""
-    _libc_holding_gil.exit(status)
-
-
 def become_subreaper() -> None:
     """Orphans below this process become its children. A fork does not inherit this."""
     _checked(_prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))

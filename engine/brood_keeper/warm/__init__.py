@@ -5,6 +5,7 @@ interpreter would is left to a fresh interpreter: every `Spec` also holds the co
 The plain zygote starts each of them, in `brood_keeper.warm_start`.
 
     interpreter   its life: import, serve as a zygote, and in a fork run one body
+    standby       the fork that waits to be the next body
     imports       what the imports did to the process, and whether forks can share that
     sources       whether the imported files have changed
     randomness    a new seed for each body

@@ -39,7 +39,8 @@ class _Exit:
         if self._must_finalize or _has_more_to_do():
             gc.unfreeze()
         else:
-            linux.exit_process(self._status)
+            linux.libc.fflush(None)
+            os._exit(self._status)
 
 
 def _has_more_to_do() -> bool:

@@ -10,12 +10,13 @@ import os
 import sys
 
 from brood_keeper import command, contract, warm_start, zygote
-from brood_keeper.platform import limits, linux, spawn
+from brood_keeper.platform import limits, linux
 from brood_keeper.platform.linux import signal
 from brood_keeper.warm import finish
 from brood_keeper.warm.imports import CannotShare, Imports
 from brood_keeper.warm.randomness import Generators
 from brood_keeper.warm.sources import Sources
+from brood_keeper.warm.standby import Standby, wait_for_call
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,8 +55,8 @@ def main(runner: Any, usual_modules: set[str]) -> NoReturn:
         warm.run()
         os._exit(0)  # the modules' exit handlers are for the bodies
     except zygote.BecameBody as forked:
-        spec = forked.args[0]
-    interpreter.run_body(spec)
+        keeper = forked.args[0]
+    interpreter.run_body(keeper)
 
 
 def _answer(control: _socket.socket, message: bytes) -> None:
@@ -80,7 +81,8 @@ class Interpreter:
     ) -> None:
         """Raises CannotShare, or whatever an import raises."""
         self._runner, self._environ = runner, spec["environ"]
-        self._title = linux.ProcessTitle(None)
+        self._title, self._oom_score = linux.ProcessTitle(None), linux.OomScore()
+        self._standby: Standby | None = None
         self._mark = linux.GivenVariable(contract.KEEPER_VARIABLE)
         wanted = marshal.loads(spec["payload"] or b"")
         # A body may have a module of its own with the name of one that keepers use.
@@ -95,36 +97,40 @@ class Interpreter:
         sys.path_importer_cache.clear()  # it remembers what each folder held
 
     def is_current(self) -> bool:
-        return self._sources.are_unchanged()
+        """If not, the keeper must make no further use of this object."""
+        if self._sources.are_unchanged():
+            return True
+        if self._standby:
+            self._standby.discard()
+        return False
+
+    def prepare(self) -> None:
+        """Call it while nothing under the keeper is alive. In a fork it raises BecameBody."""
+        try:
+            self._standby = self._standby or Standby()
+        except OSError:
+            pass  # `start` will say why
 
     def start(self, spec: CommandSpec, redirects: list[Redirect]) -> int:
-        """As `command.start`. In the body's own process it raises BecameBody."""
+        """As `command.start`. In a fork it raises BecameBody."""
         command.enter(spec)
         self._mark.overwrite(spec["variables"][contract.KEEPER_VARIABLE])
-        has_left, leaving = os.pipe()
+        standby, self._standby = self._standby, None
         try:
-            ours = linux.open_descriptors()
-            pid = os.fork()
+            if not (standby and standby.start(spec, redirects)):
+                if not (standby := Standby()).start(spec, redirects):
+                    raise command.CannotStart(126, "its process died as it was forked")
         except OSError as error:
-            os.close(has_left)
-            os.close(leaving)
             raise command.CannotStart(126, f"cannot fork: {error.strerror}") from None
-        if not pid:
-            os.setsid()
-            spawn.redirect(redirects)
-            for descriptor in ours:
-                if descriptor > command.PAYLOAD:
-                    os.closerange(descriptor, descriptor + 1)
-            raise zygote.BecameBody(spec)
-        # Until the body has its own session, a signal to its group would reach every keeper.
-        os.close(leaving)
-        os.read(has_left, 1)
-        os.close(has_left)
-        return pid
+        return standby.pid
 
-    def run_body(self, spec: CommandSpec) -> NoReturn:
-        gc.freeze()  # from here on, the collector sees only what the body makes
+    def run_body(self, keeper: _socket.socket) -> NoReturn:
         _swap_modules(self._bodys_modules)
+        self._generators.reseed()
+        self._oom_score.set(self._oom_score.for_workers)
+        self._oom_score.close()
+        gc.freeze()  # from here on, the collector sees only what the body makes
+        spec = wait_for_call(keeper)
         self._title.take()
         sys.argv[1:], sys.orig_argv = [], [*map(os.fsdecode, spec["argv"])]
         os.environb.update(spec["variables"])
@@ -133,7 +139,6 @@ class Interpreter:
             os.environb.update(linux.parse_environ(b"\0".join(entries)) | spec["variables"])
         if spec["limits"]:
             limits.apply(spec["limits"])
-        self._generators.reseed()
         signal.pthread_sigmask(signal.SIG_SETMASK, self._imports.blocked_signals)
         self._imports.replay_output()
         pid = os.getpid()
