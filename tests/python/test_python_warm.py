@@ -350,7 +350,9 @@ def test_an_interpreter_without_brood_is_kept_warm_too(preloading, engine, tmp_p
     body = {"kind": "python", "function": "job:look", "preload": ["job"], "python": "python"}
 
     for _ in range(2):
-        result = engine.call("run", body=body, cwd=str(tmp_path), env={"PATH": "bare/bin"})
+        result = engine.call(
+            "run", body=body, cwd=str(tmp_path), env={"PATH": f"{tmp_path}/bare/bin"}
+        )
         assert result["outcome"]["value"] == str(tmp_path / "bare")
     assert preloading.imports() == 1
     missing = engine.failure("run", body={**body, "python": "/absent"})
