@@ -294,7 +294,7 @@ def test_run_keeps_its_input_for_a_worker_that_is_queued(engine):
     ) as run:
         run.stdin.write(b"early")
         rows(engine, 1)
-        engine.until_waiting()
+        until(lambda: engine.call("engine.info")["waits"], "it to follow the worker")
         engine.call("pool.set", pool="paused", jobs=1)
 
         assert finish(run) == (0, b"early", b"")

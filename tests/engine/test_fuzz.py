@@ -72,7 +72,8 @@ def instances(kind, depth=0):
                 )
             )
         case inspect.ListType():
-            return st.lists(instances(kind.item_type, depth), max_size=3)
+            item = instances(kind.item_type, depth)
+            return st.just([]) if item.is_empty else st.lists(item, max_size=3)
         case inspect.TupleType():
             return st.tuples(*(instances(item, depth) for item in kind.item_types)).map(list)
         case inspect.DictType():
