@@ -20,7 +20,7 @@ from timing import expect, fan_out, medians, timed
 
 JOBS = 300
 OUTPUT = 256 * MIB
-SEAT = {"far": 1}
+SLOT = {"far": 1}
 PAUSE = 0.3  # longer than either contender holds on to room that it has used
 
 
@@ -42,7 +42,7 @@ async def measure(session, task):
         expect(len(run_command(argv)[0]), size)
 
     async def brood(argv=TRUE, size=0):
-        result = await session.call("run", body=list(argv), resources=SEAT, limit=0)
+        result = await session.call("run", body=list(argv), resources=SLOT, limit=0)
         expect(result.stdout.size, size)
 
     async def ray_task(argv=TRUE, size=0):
@@ -81,12 +81,12 @@ def main():
     try:
         cluster.add_node(num_cpus=0, num_gpus=0)
         cluster.add_node(num_cpus=CPUS, num_gpus=0, resources={"far": CPUS})
-        engine = RemoteEngine(Path(cluster.folder, "home"), cluster, SEAT).start()
+        engine = RemoteEngine(Path(cluster.folder, "home"), cluster, SLOT).start()
         os.environ.update(cluster.env)  # Ray reads some of it as it is imported
         import ray
 
         ray.init(cluster.address, logging_level="ERROR", log_to_driver=False)
-        task = ray.remote(num_cpus=0, resources=SEAT, max_retries=0)(run_command)
+        task = ray.remote(num_cpus=0, resources=SLOT, max_retries=0)(run_command)
         asyncio.run(compare(engine, task))
         ray.shutdown()
         engine.stop()

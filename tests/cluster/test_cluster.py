@@ -25,9 +25,11 @@ from cluster_rig import Cluster, RemoteEngine, mentioning, outside_ray
 from faults import journal, output_on_disk
 from rig import FOREVER, ending, named, sleepers, until, until_sleeping
 
+pytestmark = pytest.mark.slow
+
 FAR = {"far": 0.01}
 NEAR = {"near": 0.01}
-SEAT = {"seat": 1}
+SLOT = {"slot": 1}
 QUEUED = {"kind": "queued", "waiting": "cluster"}
 MAX_STREAM = 48 << 20
 MAX_OUTPUT = 100 << 20
@@ -54,13 +56,11 @@ class TestAsOnOneMachine:
     locals().update(borrowed_from(test_claims, test_processes))
 
 
-@pytest.mark.slow
 class TestOptionsAsOnOneMachine:
     locals().update(borrowed_from(test_pools, test_wait_for))
     locals().update(borrowed_from(test_linger, test_stats, test_terminal))
 
 
-@pytest.mark.slow
 class TestRetriesAsOnOneMachine:
     locals().update(borrowed_from(test_retries))
 
@@ -74,7 +74,7 @@ def cluster():
     cluster = Cluster()
     try:
         cluster.near = cluster.add_node(num_cpus=1, num_gpus=0, resources={"near": 1})
-        cluster.far = cluster.add_node(num_cpus=1, num_gpus=2, resources={"far": 1, "seat": 1})
+        cluster.far = cluster.add_node(num_cpus=1, num_gpus=2, resources={"far": 1, "slot": 1})
         yield cluster
     finally:
         cluster.close()
@@ -144,8 +144,8 @@ def test_a_request_that_no_node_can_meet_is_refused_with_what_the_nodes_have(eng
 
 
 def test_a_worker_is_queued_until_there_is_room_and_its_input_waits_for_it(engine, cluster, gate):
-    engine.spawn(gate.wait, resources=SEAT)
-    worker = engine.spawn("cat", resources=SEAT, stdin=True)
+    engine.spawn(gate.wait, resources=SLOT)
+    worker = engine.spawn("cat", resources=SLOT, stdin=True)
 
     row = engine.call("worker", id=worker)
     assert (row["state"], row.get("node"), row.get("pid")) == (QUEUED, None, None)
@@ -160,8 +160,8 @@ def test_a_worker_is_queued_until_there_is_room_and_its_input_waits_for_it(engin
 
 
 def test_a_cancel_or_a_deadline_ends_a_queued_worker_without_running_it(engine, tmp_path):
-    holder = engine.spawn(FOREVER, resources=SEAT)
-    touching = {"body": ["touch", str(tmp_path / "ran")], "resources": SEAT}
+    holder = engine.spawn(FOREVER, resources=SLOT)
+    touching = {"body": ["touch", str(tmp_path / "ran")], "resources": SLOT}
 
     cancelled = engine.call("cancel", id=engine.spawn(**touching))["state"]
     late = engine.failure("run", **touching, deadline=0.2)
@@ -169,13 +169,13 @@ def test_a_cancel_or_a_deadline_ends_a_queued_worker_without_running_it(engine, 
     assert ending(cancelled["outcome"]) == ("cancelled", 143)
     assert ending(late["outcome"]) == ("timed_out", 124)
     engine.call("cancel", id=holder)
-    assert engine.stdout(["ls", str(tmp_path)], resources=SEAT) == ""
+    assert engine.stdout(["ls", str(tmp_path)], resources=SLOT) == ""
 
 
 def test_a_par_gives_each_body_its_resources(engine, tmp_path):
     alone = f"mkdir {tmp_path}/lock && echo $BROOD_HOME && rmdir {tmp_path}/lock"
 
-    homes = engine.stdout({"kind": "par", "bodies": [alone] * 6}, resources=SEAT).split()
+    homes = engine.stdout({"kind": "par", "bodies": [alone] * 6}, resources=SLOT).split()
 
     assert homes == engine.stdout("echo $BROOD_HOME").split() * 6 != [str(engine.home)] * 6
 
@@ -256,8 +256,8 @@ def test_the_copies_of_running_streams_drop_their_middles_at_the_limit_on_disk(e
 
 
 def test_a_time_limit_counts_from_the_placement_of_each_attempt(engine, gate):
-    engine.until_output(engine.spawn(f"echo seated; {gate.wait}", resources=SEAT), "seated")
-    limited = {"body": FOREVER, "resources": SEAT, "time_limit": 0.2, "retries": 1, "pool": "p"}
+    engine.until_output(engine.spawn(f"echo placed; {gate.wait}", resources=SLOT), "placed")
+    limited = {"body": FOREVER, "resources": SLOT, "time_limit": 0.2, "retries": 1, "pool": "p"}
     running = engine.begin("run", **limited)
 
     def has_waited():
@@ -272,19 +272,18 @@ def test_a_time_limit_counts_from_the_placement_of_each_attempt(engine, gate):
     assert result["waited"] > 0.3 and sleepers() == []
 
 
-@pytest.mark.slow
 def test_a_long_queue_lets_a_request_for_other_amounts_have_its_turn(engine):
     stream = engine.spawn(
-        {"kind": "par", "bodies": ["sleep 0.05"] * 9000, "jobs": 4}, resources=SEAT
+        {"kind": "par", "bodies": ["sleep 0.05"] * 9000, "jobs": 4}, resources=SLOT
     )
     until(lambda: engine.call("worker", id=stream)["progress"]["done"])
 
-    assert engine.stdout("echo my turn", resources={"seat": 0.5}) == "my turn\n"
+    assert engine.stdout("echo my turn", resources={"slot": 0.5}) == "my turn\n"
 
 
 def test_a_run_that_was_queued_is_shown_to_run_once_it_has_a_node(engine, cluster):
-    holder = engine.spawn(FOREVER, resources=SEAT)
-    engine.spawn({"kind": "par", "bodies": ["sleep 800"]}, resources=SEAT)
+    holder = engine.spawn(FOREVER, resources=SLOT)
+    engine.spawn({"kind": "par", "bodies": ["sleep 800"]}, resources=SLOT)
     until(lambda: state(engine, holder + 2) == "queued")
 
     engine.call("cancel", id=holder)
@@ -349,9 +348,9 @@ def test_remote_workers_are_taken_back_and_none_starts_twice(engine, new_gate, t
         return engine.spawn(f"echo {name} >>starts; {script}", cwd=str(tmp_path), **params)
 
     ends = spawn("ends", f"seq 100000; {during.wait}; seq 100001 900000; touch ended; exit 3")
-    holds = spawn("holds", f"echo before; {after.wait}; echo after", resources=SEAT)
+    holds = spawn("holds", f"echo before; {after.wait}; echo after", resources=SLOT)
     engine.until_output(holds, "before")
-    queued = spawn("queued", "echo at last", resources=SEAT)
+    queued = spawn("queued", "echo at last", resources=SLOT)
     nests = spawn("nests", f'brood run "echo child >>starts; {after.wait}; echo child"')
     endless = spawn("endless", FOREVER, resources=NEAR)
     until(lambda: "child" in (tmp_path / "starts").read_text())
@@ -379,8 +378,8 @@ def test_remote_workers_are_taken_back_and_none_starts_twice(engine, new_gate, t
 
 
 def test_a_queued_worker_keeps_waiting_however_often_the_driver_dies(engine, gate):
-    engine.until_output(engine.spawn(f"echo seated; {gate.wait}", resources=SEAT), "seated")
-    worker = engine.spawn("echo at last", resources=SEAT)
+    engine.until_output(engine.spawn(f"echo placed; {gate.wait}", resources=SLOT), "placed")
+    worker = engine.spawn("echo at last", resources=SLOT)
 
     for _ in range(3):
         [driver] = mentioning("brood-ray-driver")
@@ -410,9 +409,9 @@ def test_a_deadline_holds_and_a_lost_relay_is_a_panic_while_no_engine_runs(engin
 
 
 def test_after_a_reboot_what_ran_is_a_panic_and_is_killed_and_what_was_queued_runs(engine):
-    worker = engine.spawn(FOREVER, resources=SEAT)
+    worker = engine.spawn(FOREVER, resources=SLOT)
     until_sleeping()
-    queued = [engine.spawn("echo at last", resources=SEAT, retries=n) for n in (0, 1)]
+    queued = [engine.spawn("echo at last", resources=SLOT, retries=n) for n in (0, 1)]
     until(lambda: {state(engine, worker) for worker in queued} == {"queued"})
 
     def reboot():
@@ -451,13 +450,13 @@ def test_the_cluster_refuses_an_engine_that_lacks_its_token(cluster, home):
 
 
 def test_a_lost_node_is_a_panic_and_nothing_runs_again(engine, cluster, tmp_path):
-    node = cluster.add_node(num_cpus=0, num_gpus=0, resources={"doomed": 1, "seat": 1})
-    holder = engine.spawn(FOREVER, resources=SEAT | FAR)
+    node = cluster.add_node(num_cpus=0, num_gpus=0, resources={"doomed": 1, "slot": 1})
+    holder = engine.spawn(FOREVER, resources=SLOT | FAR)
     until_sleeping()
     until(lambda: "doomed" in engine.refusal("spawn", body="true", resources={"x": 1}).message)
-    lost = engine.spawn(f"echo once | tee -a {tmp_path}/starts; {FOREVER}", resources=SEAT)
+    lost = engine.spawn(f"echo once | tee -a {tmp_path}/starts; {FOREVER}", resources=SLOT)
     engine.until_output(lost, "once")
-    stranded = engine.spawn("true", resources=SEAT | {"doomed": 1})
+    stranded = engine.spawn("true", resources=SLOT | {"doomed": 1})
     assert engine.call("worker", id=lost)["node"] == node
     engine.call("cancel", id=holder)
 
@@ -468,14 +467,14 @@ def test_a_lost_node_is_a_panic_and_nothing_runs_again(engine, cluster, tmp_path
     assert f"node {node[:12]} was lost" in result["outcome"]["message"]
     assert ending(engine.failure("await", id=stranded)["outcome"]) == ("spawn", 126)
     until_sleeping(0)
-    assert engine.stdout(f"cat {tmp_path}/starts", resources=SEAT) == "once\n"
+    assert engine.stdout(f"cat {tmp_path}/starts", resources=SLOT) == "once\n"
 
 
 def test_a_stopped_engine_leaves_nothing_on_the_cluster_and_keeps_its_queue(engine, cluster):
-    for resources in (SEAT, NEAR):
+    for resources in (SLOT, NEAR):
         engine.spawn(FOREVER, resources=resources)
     until_sleeping(2)
-    queued = engine.spawn("echo at last", resources=SEAT)
+    queued = engine.spawn("echo at last", resources=SLOT)
 
     engine.stop()
 

@@ -15,6 +15,8 @@ from brood_engine.cluster.node import cleanup
 from cluster_rig import mentioning
 from rig import FOREVER, descendants, ending, until_sleeping
 
+pytestmark = pytest.mark.slow
+
 ONE = {"cpus": 0.1}
 
 
@@ -106,7 +108,6 @@ def test_the_names_that_a_relay_of_the_first_release_depends_on_are_kept():
     assert undertaker.main is cleanup.main
 
 
-@pytest.mark.slow
 def test_queued_remote_work_does_not_run_here_under_an_engine_with_no_cluster(start_engine):
     engine = start_engine("--ray", "local")
     engine.call("pool.set", pool="paused", jobs=0)

@@ -154,6 +154,7 @@ def container(image, env):
             init.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_the_image_installs_exactly_its_pins(image):
     freeze = [find_uv_bin(), "--quiet", "pip", "freeze", "--python", image]

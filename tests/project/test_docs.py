@@ -49,6 +49,7 @@ def links(page):
     return [target for target in targets if "://" not in target]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("runner", "code"), list(examples()))
 def test_an_example_runs_and_leaves_no_process(runner, code, tmp_path, monkeypatch):
     monkeypatch.delenv("BROOD_AUTOSTART")

@@ -12,7 +12,7 @@ from uv import find_uv_bin
 from programs import needs
 from rig import ROOT, leaving_no_process
 
-pytestmark = [needs("git"), pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.slow, needs("git"), pytest.mark.timeout(300)]
 
 SHIPPED = ["pyproject.toml", "README.md", "protocol", "common", "engine", "clients", "scripts"]
 OPENING_LINES = """
