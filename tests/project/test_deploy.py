@@ -166,6 +166,7 @@ def test_the_image_installs_exactly_its_pins(image):
     assert found == set(re.findall(r"(?m)^\w.*", (DEPLOY / "constraints.txt").read_text()))
 
 
+@pytest.mark.slow
 @needs("tini")
 @pytest.mark.timeout(300)
 def test_the_container_outlives_a_crash_of_its_engine_and_stops_cleanly(image, client, gate):
