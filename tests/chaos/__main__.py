@@ -7,6 +7,7 @@ The seed fixes the work and the pauses. Where each accident lands is up to the s
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -53,6 +54,7 @@ def main():
     if options.kills < 1:
         parser.error("--kills must be at least 1")
     become_subreaper()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # if ignored, clients inherit that
     for name in [options.only] if options.only else PARTS:
         for figure, value in run(PARTS[name], options).items():
             print(f"{name}: {figure}: {value}", flush=True)

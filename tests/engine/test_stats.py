@@ -92,7 +92,7 @@ def test_only_live_workers_of_the_session_are_given(engine):
     assert ids(ids=[]) == []
     nothing = {"id": queued, "cpu": 0, "memory": 0, "processes": 0, "ports": []}
     assert stats_of(engine, queued) == nothing
-    assert engine.refusal("stats", ids=[999]).kind == "unknown_worker"
+    assert engine.refusal("stats", ids=[10**9]).kind == "unknown_worker"
     assert engine.refusal("stats", ids=[ours], session="other").kind == "unknown_worker"
 
 

@@ -71,6 +71,7 @@ class Installed(Engine):
     def __init__(self, folder, wheel, *flags):
         super().__init__(folder / "home", *flags)
         self.folder, self.python = folder, folder / "venv/bin/python"
+        self.env["PATH"] = f"{self.python.parent}:{os.defpath}"  # workers call their own `brood`
         self.command = [self.python, *Engine.command[1:]]
         uv("venv", "--python", sys.executable, folder / "venv")
         self.install(wheel)

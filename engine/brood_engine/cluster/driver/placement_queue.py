@@ -18,6 +18,7 @@ from brood_engine.cluster.shared.resources import Bundle, Nodes, room_for
 
 _REUSABLE_FOR, _REUSABLE_IF_WANTED = 30.0, 5.0
 _KEPT_UNUSED = 0.1
+_GIVES_WAY_FOR = 2.0  # Ray tries a waiting group again within a second of the resources being free
 
 _Waiter = asyncio.Future[Group]
 
@@ -30,6 +31,8 @@ class _Queue:
         """The waiters that have not been told that they are queued."""
         self.requests: dict[Group, asyncio.Task[None]] = {}
         self.trimming: asyncio.TimerHandle | None = None
+        self.giving_way: asyncio.TimerHandle | None = None
+        """While this is set it asks for no group, which Ray could grant ahead of the others."""
 
     def next_waiter(self) -> _Waiter | None:
         waiter = next((waiter for waiter in self.waiters if not waiter.done()), None)
@@ -40,6 +43,12 @@ class _Queue:
     def remove(self, waiter: _Waiter) -> None:
         self.waiters.pop(waiter, None)
         self.untold.pop(waiter, None)
+
+    def withdraw_requests(self, keep: int) -> None:
+        while len(self.requests) > keep:
+            group, request = self.requests.popitem()
+            request.cancel()
+            group.remove()
 
 
 class PlacementQueue:
@@ -82,6 +91,8 @@ class PlacementQueue:
         queue = self._queues.get(frozenset(group.bundle.items()))
         is_wanted = any(other.waiters for other in self._queues.values() if other is not queue)
         if time.monotonic() > group.granted + (_REUSABLE_IF_WANTED if is_wanted else _REUSABLE_FOR):
+            if queue and is_wanted:
+                self._give_way(queue)
             group.remove()
         elif queue and (waiter := queue.next_waiter()):
             waiter.set_result(group)
@@ -90,6 +101,16 @@ class PlacementQueue:
         else:
             loop = asyncio.get_running_loop()
             self._idle[group] = loop.call_later(_KEPT_UNUSED, self._remove_idle, group)
+
+    def _give_way(self, queue: _Queue) -> None:
+        def resume() -> None:
+            queue.giving_way = None
+            self._rebalance(queue)
+
+        others = (other for other in self._queues.values() if other is not queue and other.waiters)
+        if not queue.giving_way and any(other.bundle.keys() & queue.bundle for other in others):
+            queue.giving_way = asyncio.get_running_loop().call_later(_GIVES_WAY_FOR, resume)
+            queue.withdraw_requests(keep=0)
 
     def _remove_idle(self, group: Group) -> None:
         self._idle.pop(group).cancel()
@@ -109,7 +130,8 @@ class PlacementQueue:
         self._rebalance(queue)
 
     def _rebalance(self, queue: _Queue) -> None:
-        while len(queue.requests) < min(len(queue.waiters), max(queue.room, 1)):
+        wanted = 0 if queue.giving_way else min(len(queue.waiters), max(queue.room, 1))
+        while len(queue.requests) < wanted:
             group = Group.request(queue.bundle)
             queue.requests[group] = asyncio.create_task(self._request(queue, group))
         if queue.untold:
@@ -126,9 +148,6 @@ class PlacementQueue:
 
     def _trim(self, queue: _Queue) -> None:
         queue.trimming = None
-        while len(queue.requests) > len(queue.waiters):
-            group, request = queue.requests.popitem()
-            request.cancel()
-            group.remove()
+        queue.withdraw_requests(keep=len(queue.waiters))
         if not queue.waiters and self._queues.get(key := frozenset(queue.bundle.items())) is queue:
             del self._queues[key]
