@@ -274,6 +274,7 @@ def test_work_under_way_goes_on_as_if_there_had_been_no_upgrade(wheels, expected
     def upgrade(engine, work):
         events = engine.events(session="s")
         engine.install(wheels[1])
+        assert b"brood restart" in engine.cli("spawn", "true").stderr
         then(engine, work)
         assert as_in(engine.events(session="s")[: len(events)], events) == events
         assert engine.call("history", text="echo claimed")[0]["id"] == 1

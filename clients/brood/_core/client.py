@@ -22,6 +22,7 @@ SLACK = 3.0
 
 _GIVE_RESULTS = ("run", "await", "await_all", "race", "gather.close", "poll")
 _SUIT_ANY_JOURNAL = ("engine.info", "sessions", "workers", "gathers", "pools", "history")
+_OLDER_ENGINE = "the running engine is older than this client; `brood restart` upgrades it"
 _WAIT_WITHOUT_KEY = ("first_settled", "wait_for")
 
 
@@ -118,6 +119,9 @@ class Client:
         try:
             answer = await retrying(transport, lambda: request.attempt(transport), new_work)
         except Refused as refusal:
+            # Only an engine that is older than this client names no journal.
+            if endpoint.journal == "" and refusal.kind in ("invalid_params", "method_not_found"):
+                raise Refused({**refusal.error, "message": _OLDER_ENGINE}) from None
             if fetch:
                 await fetch_values(transport, refusal.data.get("results", []))
             raise
