@@ -7,6 +7,7 @@ import importlib
 import os
 import resource
 import signal
+import sys
 from collections.abc import Callable
 
 import uvloop
@@ -62,6 +63,8 @@ async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], N
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
+    # While a thread cleans or searches output, the loop waits this long after each system call.
+    sys.setswitchinterval(0.001)
     if cluster:
         await cluster.join(insist=not state_dir.restarted)
     await engine.recover()

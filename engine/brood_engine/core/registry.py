@@ -104,7 +104,7 @@ class Pool:
 
 
 class Registry:
-    def __init__(self, limits: Limits, cpus: int, now: Now, batch: int = 200) -> None:
+    def __init__(self, limits: Limits, cpus: int, now: Now, batch: int = 64) -> None:
         """Long work is spread over commits, each of which changes about `batch` workers."""
         self.limits, self.cpus, self.now, self.batch = limits, cpus, now, batch
         self.last_id = self.last_seq = self.last_serial = 0
