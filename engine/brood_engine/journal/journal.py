@@ -30,7 +30,7 @@ from brood_protocol.events import Event
 from brood_protocol.params import ALL_SESSIONS
 
 _BATCH = 64
-_PAGE = 1000
+_PAGE = 200
 
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_key = msgspec.json.Decoder(IdempotencyRecord).decode
