@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -18,6 +19,8 @@ from rig import Engine, Gate, descendants, kill_descendants, leaving_no_process,
 
 PR_SET_CHILD_SUBREAPER = 36
 assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+# A shell ignores SIGINT in a background job, and every client under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",
@@ -118,7 +121,7 @@ def bystander():
         yield process
 
 
-@pytest.fixture(params=["sync", "aio"])
+@pytest.fixture(params=["sync", pytest.param("aio", marks=pytest.mark.slow)])
 def api(request):
     """`brood`, or `brood.aio` made to look like it."""
     if request.param == "sync":

@@ -18,6 +18,8 @@ from brood.cli.client import Client
 from cli_rig import effects, finish, running
 from rig import FOREVER, named, until
 
+pytestmark = pytest.mark.slow
+
 
 def engine_pid(engine):
     return json.loads(engine.cli("status", "--json").stdout)["pid"]

@@ -9,7 +9,7 @@ import pytest
 from programs import needs
 from rig import BROOD, FOREVER, named, until
 
-pytestmark = needs("tmux")
+pytestmark = [pytest.mark.slow, needs("tmux")]
 
 
 class Terminal:

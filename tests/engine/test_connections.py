@@ -15,6 +15,8 @@ from websockets.sync.client import unix_connect
 
 from rig import FOREVER, PATIENCE, until, until_sleeping
 
+pytestmark = pytest.mark.slow
+
 HTTP_2_OFFER = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMAAABk\r\n"
 WEBSOCKET = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\n"

@@ -17,6 +17,8 @@ from brood_protocol.errors import REFUSALS
 from brood_protocol.methods import METHODS
 from rig import PATIENCE
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 400))
 ABSENT = "brood-no-such-thing"
 ROLES = ["@ok", "@failed", "@claimed", "@piped", "@terminal", "@par", "@gather", "@foreign"]

@@ -26,6 +26,8 @@ from rig import (
     until_sleeping,
 )
 
+pytestmark = pytest.mark.slow
+
 SOURCES = [str(ROOT / folder) for folder in ("engine", "clients", "common", "protocol")]
 
 

@@ -10,6 +10,8 @@ import pytest
 from faults import gist, gist_of, output_on_disk
 from rig import FOREVER, until, until_sleeping
 
+pytestmark = pytest.mark.slow
+
 KIB, MIB = 1 << 10, 1 << 20
 
 

@@ -46,7 +46,7 @@ def let_time_pass(seconds):
     time.sleep(seconds)
 
 
-@pytest.fixture(params=["kill", "hangup"])
+@pytest.fixture(params=["kill", pytest.param("hangup", marks=pytest.mark.slow)])
 def interrupt(request, engine):
     """Replaces the engine, one way or the other."""
 

@@ -14,6 +14,8 @@ import pytest
 from faults import gist, pid_of, until_gone
 from rig import FOREVER, PATIENCE, RpcError, descendants, sleepers, until
 
+pytestmark = pytest.mark.slow
+
 NOBODY = 65534
 CLONE_NEWUSER = 0x10000000
 LIBC = ctypes.CDLL(None)

@@ -5,6 +5,8 @@ import pytest
 from rig import FOREVER, PATIENCE
 from tools_rig import PYTHON, on_toolbox
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def model(engine, tmp_path, monkeypatch):
