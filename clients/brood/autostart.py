@@ -1,9 +1,7 @@
-"""Starting an engine for a client. Every client imports this, so slow imports are late."""
+"""Starting an engine for a client. Slow imports are late, since several verbs import this."""
 
 import os
 import sys
-
-from brood_common.process_limits import is_too_limited as is_too_limited
 
 ENGINE_COMMAND = (sys.executable, "-P", "-m", "brood_engine")
 

@@ -5,11 +5,9 @@ from __future__ import annotations
 import os
 import time
 
-from brood import autostart
-from brood._core.output import fetch_values
 from brood._core.refusal import Json, Refused, result_of
 from brood._core.retry import ABSENT, PATIENCE, retrying, start
-from brood._core.transport import NoAnswer, Transport
+from brood._core.transport import NoAnswer, Transport, read_all
 from brood_common.home import pid_namespace
 
 TYPE_CHECKING = False
@@ -111,8 +109,10 @@ class Client:
         given = request.params.get("caller")
         limits = given.get("limits") if isinstance(given, dict) else None
         if limits and endpoint.autostart and not (endpoint.in_worker or cleanup):
+            from brood_common.process_limits import is_too_limited
+
             # No engine can raise its own hard limits, so a less limited caller replaces it.
-            if autostart.is_too_limited(endpoint.home, limits):
+            if is_too_limited(endpoint.home, limits):
                 await start(transport, replace=True)
         new_work = self.long_lived and not cleanup and request.method != "engine.stop"
         fetch = self._wants_values and request.method in _GIVE_RESULTS
@@ -123,11 +123,20 @@ class Client:
             if endpoint.journal == "" and refusal.kind in ("invalid_params", "method_not_found"):
                 raise Refused({**refusal.error, "message": _OLDER_ENGINE}) from None
             if fetch:
-                await fetch_values(transport, refusal.data.get("results", []))
+                await self._fetch_values(refusal.data.get("results", []))
             raise
         if fetch:
-            await fetch_values(transport, answer if isinstance(answer, list) else [answer])
+            await self._fetch_values(answer if isinstance(answer, list) else [answer])
         return answer
+
+    async def _fetch_values(self, results: list[Json]) -> None:
+        """Put into each outcome the value that the engine left out to keep its reply small."""
+        for result in results:
+            if size := result.get("outcome", {}).pop("omitted", 0):
+                from brood._core.output import OutputReader
+
+                value = await read_all(OutputReader(self.transport, result["id"], "value", 0, size))
+                result["outcome"]["value"] = self.transport.codec.decode(value)
 
     async def claim(self, request: Request) -> tuple[list[Json], Refused | None]:
         """The results of a claiming call, and its refusal if a worker failed."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from brood._core.refusal import Json, Refused, result_of
 from brood._core.retry import PATIENCE, retrying
-from brood._core.transport import Transport, read_all
+from brood._core.transport import Transport
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -154,11 +154,3 @@ async def replay(transport: Transport, result: Json, stream: str, write: Write) 
 
         write(a2b_base64(output["data"]) + a2b_base64(output["tail"]))
     return 0
-
-
-async def fetch_values(transport: Transport, results: list[Json]) -> None:
-    """Put into each outcome the value that the engine left out to keep its reply small."""
-    for result in results:
-        if size := result.get("outcome", {}).pop("omitted", 0):
-            value = await read_all(OutputReader(transport, result["id"], "value", 0, size))
-            result["outcome"]["value"] = transport.codec.decode(value)

@@ -7,7 +7,6 @@ import os
 import time
 
 from brood._core.transport import NoAnswer, Transport
-from brood.autostart import CannotStart, start_engine
 from brood.endpoint import Endpoint, Unreachable
 from brood_common.home import AUTOSTARTED
 
@@ -64,6 +63,8 @@ async def retrying(
 
 async def start(transport: Transport, replace: bool = False) -> bool:
     """Start an engine, and return once it serves. False if another call is doing that already."""
+    from brood.autostart import CannotStart, start_engine
+
     home, ours = transport.endpoint.home, object()
     try:
         if _starting.setdefault(home, ours) is not ours:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from brood._core import client as core
-from brood._core.cleanup import or_abandon
 from brood._core.client import Request, new_key
 from brood._core.refusal import Json, with_advice
 from brood._core.refusal import Refused as Refused
@@ -96,6 +95,7 @@ class Client:
 
     def or_abandon(self, request: Request, work: Callable[[Request], T]) -> T:
         """Do `work`, which sends `request`. If it is interrupted, undo that call."""
+        from brood._core.cleanup import or_abandon
 
         async def working() -> T:
             return work(request)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import time
 
-from brood._core.output import name_processes
 from brood._core.refusal import Json
-from brood.cli import console, usage
+from brood.cli import console
 from brood.cli.arguments import Arguments
 from brood.cli.client import Client
 from brood.cli.codec import encode
@@ -31,10 +30,23 @@ def workers(client: Client, args: Arguments) -> None:
     shown = listed if args.all or args.json else [row for row in listed if "attempt" not in row]
     chosen = [row for row in shown if _matches(row, args)]
     if args.stats:
-        usage.add_stats(chosen, usage.Meter(client, session).sample())
-    list_rows(args, "workers", chosen, lambda row: _worker_line(row, args.all_sessions))
+        _list_with_stats(client, args, session, chosen)
+    else:
+        list_rows(args, "workers", chosen, lambda row: _worker_line(row, args.all_sessions))
     if not (listed or args.all_sessions or args.json or args.quiet):
         _tell_of_other_sessions(client)
+
+
+def _list_with_stats(
+    client: Client, args: Arguments, session: str | None, rows: list[Json]
+) -> None:
+    from brood.cli import usage
+
+    def line(row: Json) -> Json:
+        return _worker_line(row, args.all_sessions, **usage.columns(row.get("stats")))
+
+    usage.add_stats(rows, usage.Meter(client, session).sample())
+    list_rows(args, "workers", rows, line)
 
 
 def _matches(row: Json, args: Arguments) -> bool:
@@ -70,6 +82,8 @@ def sessions(client: Client, args: Arguments) -> None:
 
 
 def worker(client: Client, args: Arguments) -> None:
+    from brood._core.output import name_processes
+
     row = client.ask("worker", id=args.id)
     if args.json:
         console.print_json(row)
@@ -182,13 +196,13 @@ def history_line(row: Json) -> Json:
     }
 
 
-def _worker_line(row: Json, with_session: bool) -> Json:
+def _worker_line(row: Json, with_session: bool, **used: object) -> Json:
     return {
         "id": row["id"],
         "session": row["session"] if with_session else None,
         "state": state_of(row["state"]),
         "elapsed": format_duration(row["elapsed"]),
-        **usage.columns(row.get("stats")),
+        **used,
         "pid": row.get("pid"),
         "owner": _owner(row),
         "node": row.get("node"),

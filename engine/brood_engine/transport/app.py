@@ -9,7 +9,11 @@ from brood_engine.core.streams import STREAM_NAMES
 from brood_engine.rpc.dispatch import Exchange
 from brood_engine.rpc.service import Service
 from brood_engine.transport.access import Access, problem
+from brood_engine.transport.http import HttpProtocol
 from brood_engine.transport.raw_output import RawOutputRoute
+
+_JSON = b"content-type", b"application/json"
+_LARGEST_JOINED = 1 << 16  # joining copies the body
 
 
 def application(service: Service) -> ASGIApp:
@@ -48,17 +52,21 @@ def application(service: Service) -> ASGIApp:
 class _RpcRoute:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         access: Access = scope["state"]["access"]
+        http: HttpProtocol = scope["state"]["http"]
         body = await _read_body(scope, receive, access.largest)
         if body is None:
             await access.too_large()(scope, receive, send)
             return
-        exchange = Exchange(access.service, scope["state"]["http"].peer, body)
+        exchange = Exchange(access.service, http.peer, body)
         try:
-            reply = await exchange.reply
-            response = (
-                Response(reply, 200, None, "application/json") if reply else Response(None, 204)
-            )
-            await response(scope, receive, send)
+            if reply := await exchange.reply:
+                if len(reply) <= _LARGEST_JOINED:
+                    http.join_head_and_body()
+                headers = [_JSON, (b"content-length", b"%d" % len(reply))]
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                await send({"type": "http.response.body", "body": reply})
+            else:
+                await Response(None, 204)(scope, receive, send)
         finally:
             exchange.close()
 

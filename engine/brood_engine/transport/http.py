@@ -7,7 +7,7 @@ request that offers HTTP/2. Only callbacks that asyncio and httptools document a
 
 import asyncio
 import re
-from typing import Any
+from typing import Any, cast
 
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -19,6 +19,28 @@ _BLANK_LINE = b"\r\n\r\n"  # ends a request's head, and also a chunked body
 _CONTENT_LENGTH = re.compile(rb"\r\ncontent-length:[ \t]*0*(\d{1,19})", re.IGNORECASE)
 _UPGRADE_OFFER = re.compile(rb"\r\nupgrade:(?![ \t]*websocket)[^\r]*", re.IGNORECASE)
 _MOST_HELD = 1 << 16
+
+
+class _JoiningTransport:
+    """uvicorn writes a response's head and body apart, which would wake the client twice."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self.is_closing = transport.is_closing
+        self.parts: list[bytes] | None = None
+        """While this is a list, it takes the next two writes, and they are sent as one."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self.parts is None:
+            self._transport.write(data)
+        elif not self.parts:
+            self.parts.append(data)
+        else:
+            self._transport.write(self.parts[0] + data)
+            self.parts = None
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -33,7 +55,8 @@ class HttpProtocol(HttpToolsProtocol):
         self._in_body = self._is_answering = self._is_paused = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
+        self._joining = _JoiningTransport(transport)
+        super().connection_made(cast(asyncio.Transport, self._joining))
         self.peer = Peer(transport)
         self._peers.add(self.peer)
 
@@ -53,6 +76,10 @@ class HttpProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         super().on_message_complete()
         self._in_body = False
+
+    def join_head_and_body(self) -> None:
+        """Call this just before sending a response whose body is one piece."""
+        self._joining.parts = []
 
     def next_request(self) -> None:
         self._is_answering = False

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any
 
 from websockets.datastructures import Headers
 from websockets.frames import DATA_OPCODES, CloseCode, Frame, Opcode
@@ -35,7 +35,8 @@ class WebSocket(Peer, asyncio.Protocol):
         self._subscriptions: Subscriptions = app_state["subscriptions"]
         self._service = self._access.service
         self._loop = self._service.engine.loop
-        self._service.peers.discard(app_state["http"].peer)
+        self._http: Peer = app_state["http"].peer
+        self._service.peers.discard(self._http)
         self._wire = ServerProtocol(max_size=self._access.largest)
         self._fragments: list[Frame] = []
         self._inbox: deque[bytes] = deque()
@@ -44,7 +45,7 @@ class WebSocket(Peer, asyncio.Protocol):
         self._is_paused = self._is_scheduled = self._answered_during_shutdown = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        Peer.__init__(self, cast(asyncio.Transport, transport))
+        Peer.__init__(self, self._http.transport)  # uvicorn gives a wrapper of it
         self._writer = FrameWriter(self.transport)
         self._service.peers.add(self)
 

@@ -9,7 +9,7 @@ from brood_engine.core.model import Tether
 from brood_engine.core.registry import Changes
 from brood_engine.keepers.exits import on_exit
 from brood_engine.store import Store
-from brood_keeper.platform.process import Process
+from brood_keeper.platform.process import Process, find_live
 from brood_protocol.errors import InvalidParams
 
 Key = str | int
@@ -22,14 +22,12 @@ _LOOK_AGAIN = 1.0
 def tether_to(pid: int | None) -> Tether | None:
     if pid is None:
         return None
-    try:
-        with Process(pid) as process:
-            return Tether(pid, f"{_BOOT}:{'' if process.started is None else process.started}")
-    except ProcessLookupError:
+    if (process := find_live(pid)) is None:
         raise InvalidParams(
             f"there is no process {pid} on the engine's machine; "
             "leave `tether` out unless you share its pid namespace"
-        ) from None
+        )
+    return Tether(pid, f"{_BOOT}:{'' if process.started is None else process.started}")
 
 
 class Tethers:

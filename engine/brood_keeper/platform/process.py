@@ -16,6 +16,12 @@ POLL_INTERVAL = 0.05
 _NO_PIDFDS = (errno.ENOSYS, errno.EPERM, errno.EACCES, errno.ENODEV)
 
 
+def find_live(pid: int) -> tree.Member | None:
+    """None if it has ended, or if `pid` is no process's."""
+    found = tree.member(pid) if 0 < pid < 1 << 31 else None
+    return None if found is None or found.zombie or found.is_thread else found
+
+
 class Process:
     def __init__(self, pid: int, started: int | None = None) -> None:
         """Raises ProcessLookupError if it has ended, or is not the one that `started` then.
@@ -25,8 +31,7 @@ class Process:
         self.pid = pid
         self.pidfd: int | None = None
         """Readable once it has ended. None before Linux 5.3, and in some sandboxes."""
-        found = tree.member(pid) if 0 < pid < 1 << 31 else None
-        if found is None or found.is_thread:
+        if (found := find_live(pid)) is None:
             raise ProcessLookupError(errno.ESRCH, f"there is no process {pid}")
         self.started = found.started if started is None else started
         """None if /proc hides it."""
