@@ -12,7 +12,7 @@ from collections.abc import Callable
 from brood_engine import inherited, settings
 from brood_engine.log import log, start_log
 from brood_engine.settings import CannotServe
-from brood_engine.state_dir import HANDLED_SIGNALS, AlreadyRunning, StateDir, cannot_use
+from brood_engine.state_dir import HANDLED_SIGNALS, HANDOVER, AlreadyRunning, StateDir, cannot_use
 from brood_keeper.platform import limits
 from brood_keeper.platform.linux import ProcessTitle
 from brood_keeper.platform.probe import probe
@@ -34,11 +34,8 @@ def run(arguments: list[str]) -> None:
     try:
         if given.background:
             limits.reset()  # it will serve every client, not only the one that started it
-        facts, problem = probe()
-        if given.check:  # for `brood doctor`
-            print(*(f"{name}: {fact}" for name, fact in facts.items()), sep="\n")
-        if problem:
-            raise CannotServe(problem)
+        if HANDOVER not in os.environ:  # a restart was checked before the last engine made way
+            _check_machine(show=given.check)
         inherited.original()
         _check_limits()
         if given.check or given.replace:  # a healthy engine must not make way for a broken one
@@ -63,6 +60,15 @@ def run(arguments: list[str]) -> None:
             log.error("cannot start: %s", refusal, extra={"file_only": True})
             state_dir.vacate()
         raise refusal from None
+
+
+def _check_machine(show: bool) -> None:
+    """`show` prints what was found, for `brood doctor`."""
+    facts, problem = probe()
+    if show:
+        print(*(f"{name}: {fact}" for name, fact in facts.items()), sep="\n")
+    if problem:
+        raise CannotServe(problem)
 
 
 def _check_limits() -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import codecs
 import contextlib
-import difflib
+import functools
 import time
 from collections.abc import Awaitable, Callable
 from typing import Literal
@@ -52,7 +52,7 @@ class _Identified(msgspec.Struct):
 
 _decode_request = msgspec.json.Decoder(_Request | list[Raw]).decode
 _decode_single = msgspec.json.Decoder(_Request).decode
-_PARAMS = {name: msgspec.json.Decoder(method.params).decode for name, method in METHODS.items()}
+_decoder_of = functools.cache(msgspec.json.Decoder)  # making them all would slow the start
 encode = msgspec.json.Encoder().encode
 
 
@@ -197,6 +197,8 @@ def _complaint(error: Exception) -> str:
 
 
 def _not_found(name: str) -> MethodNotFound:
+    import difflib
+
     close = difflib.get_close_matches(name[:64], METHODS, 1)
     hint = f"did you mean {close[0]}?" if close else "rpc.discover lists those there are"
     return MethodNotFound(f"{printable(name[:64])}: there is no such method; {hint}")
@@ -208,7 +210,8 @@ def _params(method: Method, text: Raw) -> Params:
             raise InvalidParams("`params` must be an object, with each parameter by name")
         text = Raw(b"{}")
     try:
-        return _PARAMS[method.name](text)
+        params: Params = _decoder_of(method.params).decode(text)
+        return params
     except _UNDECODABLE as error:
         problem, fields = _complaint(error), method.params.__struct_fields__
     with contextlib.suppress(*_UNDECODABLE):
