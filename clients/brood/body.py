@@ -69,6 +69,7 @@ def prepare(path: "list[bytes]", preload: "list[str]") -> None:
     """The part of a body's start that a warm interpreter does once, for all its forks."""
     sys.path[:] = dict.fromkeys([*map(os.fsdecode, path), os.getcwd(), *sys.path])
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    os.register_at_fork(after_in_child=_restore_sigterm)
     for module in preload:
         __import__(module)
 
@@ -81,11 +82,15 @@ def import_unpicklers() -> None:
         pass  # only a body that needs it fails
 
 
-def main(prepared: bool = False) -> "NoReturn":
-    os.set_inheritable(_CALL_FD, False)
-    with open(_CALL_FD, "rb", closefd=False) as file:
+def main() -> "NoReturn":
+    sys.exit(answer(_CALL_FD, prepared=False))
+
+
+def answer(descriptor: int, prepared: bool) -> int:
+    """Make the call that is in this file, append the reply and close it. Gives the exit status."""
+    os.set_inheritable(descriptor, False)
+    with open(descriptor, "rb", closefd=False) as file:
         call = marshal.loads(file.read())
-    os.register_at_fork(after_in_child=_restore_sigterm)
     runner = os.getpid()
     try:
         if not prepared:
@@ -98,9 +103,9 @@ def main(prepared: bool = False) -> "NoReturn":
         if os.getpid() != runner:
             raise
         status, reply = _exit(error.code) if isinstance(error, SystemExit) else _exception(error)
-    with open(_CALL_FD, "ab") as file:
+    with open(descriptor, "ab") as file:
         file.write(reply)
-    sys.exit(status)
+    return status
 
 
 def _run(call: "dict[str, Any]") -> object:

@@ -11,6 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from brood_keeper.contract import Request, Response
 
+_FIRST_READ, _LARGE_READ = 8192, 65536  # even an unused buffer costs a keeper memory
+
 
 class Channel:
     __slots__ = ("_poller", "_received", "socket", "unsent")
@@ -37,7 +39,7 @@ class Channel:
     def receive(self) -> list[Request]:
         """The requests that have arrived. Closes if the engine has gone."""
         try:
-            data = os.read(self.socket, 65536)
+            data = os.read(self.socket, _LARGE_READ if self._received else _FIRST_READ)
         except BlockingIOError:
             return []
         except ConnectionError:

@@ -306,6 +306,21 @@ def test_a_fork_that_dies_before_it_has_a_body_is_replaced(preloading):
     assert keeper.pid in [s.run(brood.call(os.getppid)) for _ in range(3)]
 
 
+def test_a_stop_that_comes_before_the_call_keeps_it_from_being_made(preloading, tmp_path):
+    s = preloading()
+    keeper = psutil.Process(s.run(brood.call(os.getppid)))
+    [waiting] = until(keeper.children)
+    until(lambda: os.getsid(waiting.pid) == waiting.pid)
+    waiting.terminate()  # it stays pending until the fork has a body
+
+    made = [tmp_path / str(number) for number in range(3)]
+    bodies = [s.spawn(brood.call(os.mkdir, str(path))) for path in made]
+    stopped = [body.capture(check=False).outcome.kind == "err" for body in bodies]
+
+    assert stopped.count(True) == 1
+    assert stopped == [not path.exists() for path in made]
+
+
 def test_a_cancel_ends_a_forked_bodys_daemon_and_no_other_body(preloading, gate):
     s = preloading()
     other = s.spawn(waits_for(gate))

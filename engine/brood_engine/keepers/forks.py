@@ -28,7 +28,9 @@ def _command(module: str, descriptor_limit: int) -> list[bytes]:
         f"from brood_keeper import {module}; {module}.main({descriptor_limit})"
     )
     # As -I, but for its -E: the environment is ours, and PYTHONHOME may be needed.
-    return [*map(os.fsencode, [sys.executable, "-P", "-S", "-X", "utf8", "-c", code, KEEPER_ROOT])]
+    # Without columns for tracebacks, the code that a keeper uses lies in fewer pages.
+    flags = "-P", "-S", "-X", "utf8", "-X", "no_debug_ranges"
+    return [*map(os.fsencode, [sys.executable, *flags, "-c", code, KEEPER_ROOT])]
 
 
 def _loader_variables() -> dict[bytes, bytes]:

@@ -36,14 +36,15 @@ class _Exit:
     def __del__(self) -> None:
         if os.getpid() != self._pid:
             return
-        if self._must_finalize or _has_more_to_do():
+        if self._must_finalize or has_more_to_do():
             gc.unfreeze()
         else:
             linux.libc.fflush(None)
             os._exit(self._status)
 
 
-def _has_more_to_do() -> bool:
+def has_more_to_do() -> bool:
+    """Whether freeing the modules could have an effect. If not, the streams are flushed."""
     gc.collect()
     if len(linux.open_descriptors()) > _USUAL_DESCRIPTORS:  # C code may hold a file open too
         return True

@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from brood_keeper.contract import CommandSpec
     from brood_keeper.platform.spawn import Redirect
 
+_EMPTY_CALL = marshal.dumps({"pickle": b"cbuiltins\nint\n.", "args": [], "kwargs": {}})
+
+_never_freed: list[object] = []
+"""The keeper's objects, in a body. Freeing them would copy the pages that they are in."""
+
 
 def main(runner: Any, usual_modules: set[str]) -> NoReturn:
     """`runner` is `brood.body`. A fresh interpreter would have only `usual_modules` by now."""
@@ -56,6 +61,7 @@ def main(runner: Any, usual_modules: set[str]) -> NoReturn:
         os._exit(0)  # the modules' exit handlers are for the bodies
     except zygote.BecameBody as forked:
         keeper = forked.args[0]
+        _never_freed.extend((forked, interpreter))
     interpreter.run_body(keeper)
 
 
@@ -80,7 +86,7 @@ class Interpreter:
         self, spec: CommandSpec, runner: Any, usual_modules: set[str], printed: int
     ) -> None:
         """Raises CannotShare, or whatever an import raises."""
-        self._runner, self._environ = runner, spec["environ"]
+        self._answer_call, self._spec = runner.answer, spec
         self._title, self._oom_score = linux.ProcessTitle(None), linux.OomScore()
         self._standby: Standby | None = None
         self._mark = linux.GivenVariable(contract.KEEPER_VARIABLE)
@@ -129,23 +135,31 @@ class Interpreter:
         self._generators.reseed()
         self._oom_score.set(self._oom_score.for_workers)
         self._oom_score.close()
-        gc.freeze()  # from here on, the collector sees only what the body makes
+        self._rehearse()
         spec = wait_for_call(keeper)
         self._title.take()
-        sys.argv[1:], sys.orig_argv = [], [*map(os.fsdecode, spec["argv"])]
-        os.environb.update(spec["variables"])
-        if spec["environ"] != self._environ:  # the names are the same, and so is PATH
-            entries = {*spec["environ"].split(b"\0")} - {*self._environ.split(b"\0")}
-            os.environb.update(linux.parse_environ(b"\0".join(entries)) | spec["variables"])
+        self._take_on(spec)
         if spec["limits"]:
             limits.apply(spec["limits"])
         signal.pthread_sigmask(signal.SIG_SETMASK, self._imports.blocked_signals)
         self._imports.replay_output()
-        pid = os.getpid()
-        try:
-            self._runner.main(prepared=True)
-        except SystemExit as end:
-            if os.getpid() == pid and isinstance(end.code, int):
-                finish.after_exit_handlers(end.code, self._must_finalize)
-            raise
-        raise AssertionError("the runner always exits")
+        status = self._answer_call(command.PAYLOAD, prepared=True)
+        finish.after_exit_handlers(status, self._must_finalize)
+        sys.exit(status)
+
+    def _rehearse(self) -> None:
+        """Make an empty call while waiting. Its page faults are most of a short body's time."""
+        self._take_on(self._spec)
+        on_sigterm = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
+        self._answer_call(command.attach_payload(_EMPTY_CALL, []), prepared=True)
+        signal.signal(signal.SIGTERM, on_sigterm)  # or a stop before the real call would be lost
+        gc.freeze()  # from here on, the collector sees only what the body makes
+        finish.has_more_to_do()
+
+    def _take_on(self, spec: CommandSpec) -> None:
+        """Take a body's arguments and environment."""
+        sys.argv[1:], sys.orig_argv = [], [*map(os.fsdecode, spec["argv"])]
+        if spec["environ"] != self._spec["environ"]:  # the names are the same, and so is PATH
+            entries = {*spec["environ"].split(b"\0")} - {*self._spec["environ"].split(b"\0")}
+            os.environb.update(linux.parse_environ(b"\0".join(entries)))
+        os.environb.update(spec["variables"])
