@@ -20,7 +20,7 @@ from timing import expect, fan_out, medians, timed
 
 JOBS = 300
 OUTPUT = 256 * MIB
-SLOT = {"far": 1}
+SLOT, RAYS_SLOT = {"far": 1}, {"far_too": 1}  # or each would wait for the other to let go
 PAUSE = 0.3  # longer than either contender holds on to room that it has used
 
 
@@ -80,13 +80,13 @@ def main():
     cluster = Cluster()
     try:
         cluster.add_node(num_cpus=0, num_gpus=0)
-        cluster.add_node(num_cpus=CPUS, num_gpus=0, resources={"far": CPUS})
+        cluster.add_node(num_cpus=CPUS, num_gpus=0, resources=dict.fromkeys(SLOT | RAYS_SLOT, CPUS))
         engine = RemoteEngine(Path(cluster.folder, "home"), cluster, SLOT).start()
         os.environ.update(cluster.env)  # Ray reads some of it as it is imported
         import ray
 
         ray.init(cluster.address, logging_level="ERROR", log_to_driver=False)
-        task = ray.remote(num_cpus=0, resources=SLOT, max_retries=0)(run_command)
+        task = ray.remote(num_cpus=0, resources=RAYS_SLOT, max_retries=0)(run_command)
         asyncio.run(compare(engine, task))
         ray.shutdown()
         engine.stop()

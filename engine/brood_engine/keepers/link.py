@@ -21,7 +21,7 @@ _NO_ANSWER = "its keeper has not answered, and may yet do this"
 REBOOTED = "the machine rebooted while it ran"
 
 
-class Report(msgspec.Struct, frozen=True):
+class Report(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that a keeper knows of its worker. Instants are on this machine's monotonic clock."""
 
     worker: int

@@ -12,7 +12,7 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from brood_engine.cluster.shared.resources import Bundle
+from brood_engine.cluster.shared.resources import Bundle, room_for
 
 T = TypeVar("T")
 
@@ -90,6 +90,11 @@ class Group:
 
     def remove(self) -> None:
         _executor.submit(lambda: remove_placement_group(self._group.result()))
+
+
+async def free_room(bundle: Bundle) -> int:
+    """At most how many of it would fit now, as far as Ray has heard from the nodes."""
+    return room_for(bundle, {"all": ("", await _in_executor(ray.available_resources))})
 
 
 def remove_all(kept: Collection[str]) -> asyncio.Future[None]:

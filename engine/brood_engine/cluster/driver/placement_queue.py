@@ -7,18 +7,20 @@ reused only for a time, so that other users get their turn; less, if our own oth
 """
 
 import asyncio
+import contextlib
 import itertools
 import time
 from collections.abc import Callable
 
 from ray.exceptions import RayError
 
-from brood_engine.cluster.driver.placement_groups import Group
+from brood_engine.cluster.driver.placement_groups import Group, free_room
 from brood_engine.cluster.shared.resources import Bundle, Nodes, room_for
 
 _REUSABLE_FOR, _REUSABLE_IF_WANTED = 30.0, 5.0
 _KEPT_UNUSED = 0.1
 _GIVES_WAY_FOR = 2.0  # Ray tries a waiting group again within a second of the resources being free
+_LOOKS, _BETWEEN_LOOKS = 8, 0.02  # a node tells Ray what is free ten times a second
 
 _Waiter = asyncio.Future[Group]
 
@@ -30,6 +32,7 @@ class _Queue:
         self.untold: dict[_Waiter, Callable[[], None]] = {}
         """The waiters that have not been told that they are queued."""
         self.requests: dict[Group, asyncio.Task[None]] = {}
+        self.looking: asyncio.Task[None] | None = None
         self.trimming: asyncio.TimerHandle | None = None
         self.giving_way: asyncio.TimerHandle | None = None
         """While this is set it asks for no group, which Ray could grant ahead of the others."""
@@ -89,14 +92,14 @@ class PlacementQueue:
 
     def give_back(self, group: Group) -> None:
         queue = self._queues.get(frozenset(group.bundle.items()))
-        is_wanted = any(other.waiters for other in self._queues.values() if other is not queue)
-        if time.monotonic() > group.granted + (_REUSABLE_IF_WANTED if is_wanted else _REUSABLE_FOR):
-            if queue and is_wanted:
+        rivals = [other for other in self._queues.values() if other is not queue and other.waiters]
+        if time.monotonic() > group.granted + (_REUSABLE_IF_WANTED if rivals else _REUSABLE_FOR):
+            if queue and any(other.bundle.keys() & queue.bundle for other in rivals):
                 self._give_way(queue)
             group.remove()
         elif queue and (waiter := queue.next_waiter()):
             waiter.set_result(group)
-        elif is_wanted:
+        elif rivals:
             group.remove()
         else:
             loop = asyncio.get_running_loop()
@@ -107,8 +110,7 @@ class PlacementQueue:
             queue.giving_way = None
             self._rebalance(queue)
 
-        others = (other for other in self._queues.values() if other is not queue and other.waiters)
-        if not queue.giving_way and any(other.bundle.keys() & queue.bundle for other in others):
+        if not queue.giving_way:
             queue.giving_way = asyncio.get_running_loop().call_later(_GIVES_WAY_FOR, resume)
             queue.withdraw_requests(keep=0)
 
@@ -118,7 +120,7 @@ class PlacementQueue:
 
     async def _request(self, queue: _Queue, group: Group) -> None:
         try:
-            await group.until_granted(lambda: self._rebalance(queue))
+            await group.until_granted(lambda: self._on_refusal(queue))
         except (RayError, ValueError) as error:
             del queue.requests[group]
             group.remove()
@@ -128,6 +130,23 @@ class PlacementQueue:
             del queue.requests[group]
             self.give_back(group)
         self._rebalance(queue)
+
+    def _on_refusal(self, queue: _Queue) -> None:
+        self._rebalance(queue)
+        queue.looking = queue.looking or asyncio.create_task(self._look_for_room(queue))
+
+    async def _look_for_room(self, queue: _Queue) -> None:
+        """A queue's first refusal may rest on old news, so ask afresh if room soon appears.
+
+        Ray would try again only after a second. Later requests do wait for that, as others' must.
+        """
+        for _ in range(_LOOKS):
+            with contextlib.suppress(RayError):
+                if room := await free_room(queue.bundle):
+                    queue.withdraw_requests(keep=max(len(queue.requests) - room, 0))
+                    self._rebalance(queue)
+                    return
+            await asyncio.sleep(_BETWEEN_LOOKS)
 
     def _rebalance(self, queue: _Queue) -> None:
         wanted = 0 if queue.giving_way else min(len(queue.waiters), max(queue.room, 1))

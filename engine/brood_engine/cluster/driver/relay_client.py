@@ -15,6 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from brood_common.home import SOCKET
 from brood_engine.cluster.node.relay import Batch, Relay
+from brood_engine.cluster.shared.connection import LULL
 from brood_engine.cluster.shared.tunnels import Tunnels
 from brood_keeper import contract
 from brood_keeper.contract import Message
@@ -22,8 +23,6 @@ from brood_keeper.contract import Message
 _RETRY_PAUSE = 0.25
 _CLOSE_WAIT = 15.0
 _LONGEST_IDLE = 300.0
-_LULL = 0.02
-"""How long a call that is not urgent waits for a message to share it with."""
 
 _RelayActor: Any = ray.remote(Relay)
 
@@ -102,7 +101,7 @@ class RelayClient:
             self._post()
 
     def _post_later(self) -> None:
-        self._later = self._later or asyncio.get_running_loop().call_later(_LULL, self._post)
+        self._later = self._later or asyncio.get_running_loop().call_later(LULL, self._post)
 
     def _post(self) -> None:
         self._cancel_later()

@@ -58,7 +58,7 @@ class RemoteWorker:
 
     def start(self, launch: Launch) -> None:
         self._launch, self._bundle = launch, bundle_of(launch.resources or {})
-        self._task = asyncio.create_task(self._place(launch.worker))
+        self._task = asyncio.create_task(self._place(launch))
 
     def recover(self) -> None:
         record = self._context.records.read(self.name)
@@ -94,7 +94,7 @@ class RemoteWorker:
         if self._launch and self._task:
             self._task.cancel()
             self._free_resources(reusable=False)
-            self._report_queued(self._launch.worker)
+            self._report_queued(self._launch)
 
     def release(self) -> None:
         self._launch = None
@@ -123,12 +123,12 @@ class RemoteWorker:
     def _send(self, message: Message) -> None:
         self._context.engine.send(self.name, message)
 
-    def _send_report(self, report: Report) -> None:
-        self._send(("report", plain(report)))
+    def _send_report(self, report: Report, can_wait: bool = False) -> None:
+        self._context.engine.send(self.name, ("report", plain(report)), can_wait)
 
-    def _report_queued(self, worker: int) -> None:
+    def _report_queued(self, launch: Launch) -> None:
         self._was_queued = True
-        self._send_report(Report(worker, queued=True))
+        self._send_report(Report(launch.worker, queued=True), can_wait=not launch.announce)
 
     def _send_lost(self, node: str, why: str | None) -> None:
         self._free_resources(reusable=False)
@@ -150,11 +150,11 @@ class RemoteWorker:
             return False
         return True
 
-    async def _place(self, worker: int) -> None:
-        context, devices = self._context, None
+    async def _place(self, asked: Launch) -> None:
+        context, worker, devices = self._context, asked.worker, None
         try:
             group = self.group = await context.placements.take(
-                self._bundle, lambda: self._report_queued(worker)
+                self._bundle, lambda: self._report_queued(asked)
             )
             relay, nodes = context.relays.on(node := group.node), context.placements.nodes
             if "GPU" in group.bundle:
@@ -183,7 +183,8 @@ class RemoteWorker:
         if launch.time_limit is not None:
             remaining = min(launch.time_limit, remaining or launch.time_limit)
         if self._was_queued or launch.time_limit is not None:
-            self._send_report(Report(worker, host=node, spoke=time.monotonic()))
+            placed = Report(worker, host=node, spoke=time.monotonic())
+            self._send_report(placed, can_wait=launch.time_limit is None)
         if devices is not None:
             environ = (launch.env.environ or b"") + b"\0CUDA_VISIBLE_DEVICES=" + devices
             launch = structs.replace(launch, env=structs.replace(launch.env, environ=environ))

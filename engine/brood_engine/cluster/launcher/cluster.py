@@ -93,7 +93,8 @@ class Cluster:
             return
         del self._links[link.name]
         self._records.delete(link.name)
-        link.send(("release",))
+        if self._connection:
+            self._connection.send(link.name, ("release",), can_wait=True)
 
     async def recover(self, rebooted: bool) -> list[Link]:
         links = list(self._links.values())

@@ -30,6 +30,9 @@ import msgspec
 from brood_keeper import contract
 from brood_keeper.contract import Message
 
+LULL = 0.02
+"""How long a message that is not urgent waits for another to travel with."""
+
 
 def plain(struct: msgspec.Struct) -> Any:
     """A struct in the types that a message can carry. `msgspec.convert` undoes this."""
@@ -42,6 +45,8 @@ class Connection(asyncio.Protocol):
         self._transport: asyncio.WriteTransport | None = None
         self._received, self._unsent = bytearray(), bytearray()
         self._ended = asyncio.Event()
+        self._is_due = False
+        self._later: asyncio.TimerHandle | None = None
 
     async def run(self, connection: socket.socket) -> None:
         """Returns once the other side has gone."""
@@ -52,13 +57,22 @@ class Connection(asyncio.Protocol):
         finally:
             transport.close()
 
-    def send(self, name: str, message: Message) -> None:
-        """What is sent in one turn of the loop arrives together, and so takes one commit."""
-        if not self._unsent:
-            asyncio.get_running_loop().call_soon(self._flush)
+    def send(self, name: str, message: Message, can_wait: bool = False) -> None:
+        """What is sent in one turn of the loop arrives together, and so takes one commit.
+
+        A message that `can_wait` goes with the next one, or after LULL.
+        """
         self._unsent += contract.pack((name, message))
+        if can_wait:
+            self._later = self._later or asyncio.get_running_loop().call_later(LULL, self._flush)
+        elif not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._flush)
 
     def _flush(self) -> None:
+        if self._later:
+            self._later.cancel()
+        self._later, self._is_due = None, False
         if self._transport:
             if not self._transport.is_closing():
                 self._transport.write(bytes(self._unsent))

@@ -32,8 +32,13 @@ class Records:
 
     def add(self, name: str, **fields: object) -> None:
         """Raises OSError, also if the engine has deleted the record."""
-        with open(os.open(self._path(name), os.O_WRONLY | os.O_APPEND), "ab") as file:
-            file.write(b"".join(map(contract.pack, fields.items())))
+        data = b"".join(map(contract.pack, fields.items()))
+        file = os.open(self._path(name), os.O_WRONLY | os.O_APPEND)
+        try:
+            while data:
+                data = data[os.write(file, data) :]
+        finally:
+            os.close(file)
 
     def read(self, name: str) -> dict[str, Any]:
         try:
@@ -47,4 +52,4 @@ class Records:
             os.unlink(self._path(name))
 
     def _path(self, name: str) -> str:
-        return os.path.join(self._folder, name)
+        return f"{self._folder}/{name}"
