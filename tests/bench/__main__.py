@@ -35,7 +35,7 @@ from chart import svg
 from contenders import PEERS
 from history import history
 from keeper_memory import keeper_memory
-from methods import methods
+from methods import large_calls, methods
 from processes import adopt_orphans, describe_machine
 from python_bodies import python_bodies, python_par
 from results import Results
@@ -47,8 +47,8 @@ GROUPS = {
     "headline": (peers.round_trip, peers.throughput, peers.notice, peers.output, peers.sleepers,
                  peers.cli, keeper_memory, floors.python_api, python_bodies, history),
     "floors": (floors.subprocess_run, floors.keystroke, floors.clean),
-    "wide": (methods, large.par, large.sessions, large.subscribers, large.stalled, large.depth,
-             large.lines, large.flood, large.cold_start, python_par),
+    "wide": (methods, large_calls, large.par, large.sessions, large.subscribers, large.stalled,
+             large.depth, large.lines, large.flood, large.cold_start, python_par),
     "queues": (queues.queueing, queues.long_queue, queues.pool_drain, queues.history_page),
     "shells": (shells.shell_command, shells.shell_growth),
     "node": (typescript,),

@@ -4,7 +4,6 @@ The jobs are what agents send: shell commands, each with the caller's 50 variabl
 """
 
 import asyncio
-import base64
 import functools
 import os
 import random
@@ -15,19 +14,27 @@ import psutil
 
 from contenders.base import running
 from contenders.engine import Brood, BroodOnHttp
-from processes import ENV, MIB, command, cpu_seconds, leaving_nothing, scratch, warm_memory
+from processes import (
+    CALLER,
+    ENV,
+    MIB,
+    SLEEP,
+    command,
+    cpu_seconds,
+    leaving_nothing,
+    scratch,
+    warm_memory,
+)
 from results import Target
 from timing import IN_FLIGHT, expect, fan_out, medians, medians_of, take_turns, timed
 
 _TOLERATED = 1.1
-_ENVIRON = "\0".join(map("=".join, ENV.items())).encode()
-_CALLER = {"cwd": "/", "environ": base64.b64encode(_ENVIRON).decode()}
 
 
 class _AsAgent:
     async def call(self, method, /, **params):
         if "body" in params:
-            params.update(body=" ".join(params["body"]), caller=_CALLER)
+            params.update(body=" ".join(params["body"]), caller=CALLER)
         return await super().call(method, **params)
 
 
@@ -109,12 +116,14 @@ async def baseline_starts(scale):
             return {s: await timed(command, program, *a, env=env)() for s, a in steps.items()}
 
     async with running(*_pair(Brood)) as engines:
+        for engine in engines:
+            await engine.spawn(SLEEP)  # to have a row to list, as beside the peers
         rows = [
-            await _compare(f"`brood {' '.join(args)}`", "ms", engines, cli(*args), scale(20), 2)
+            await _compare(f"`brood {' '.join(args)}`", "ms", engines, cli(*args), scale(60), 2)
             for args in (("workers",), ("run", "true"))
         ]
     trials = {kind: functools.partial(life, kind.program) for kind in _pair(Brood)}
-    samples = await take_turns(trials, scale(11))
+    samples = await take_turns(trials, scale(21))
     works = {"cold": "`brood run true`, from cold", "restart": "A restart", "stop": "A stop"}
     return rows + [_row(work, "ms", medians_of(step, samples)) for step, work in works.items()]
 

@@ -3,33 +3,40 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from processes import TRUE
+from brood_protocol.methods import METHODS
+from processes import CALLER, SHELL_TRUE, TRUE
+
+
+def as_agent(method, session, params):
+    """Raw parameters, with the session and the caller if the method takes them."""
+    usual, fields = {"session": session, "caller": CALLER}, METHODS[method].params.__struct_fields__
+    return {name: value for name, value in usual.items() if name in fields} | params
 
 
 class Given:
     """Makes the untimed things that a call acts on, in one session."""
 
     def __init__(self, engine, session):
-        self._engine, self._session = engine, session
+        self.engine, self._session = engine, session
 
-    async def _call(self, method, **params):
-        return await self._engine.call(method, session=self._session, **params)
+    async def call(self, method, **params):
+        return await self.engine.call(method, **as_agent(method, self._session, params))
 
     async def nothing(self):
         return {}
 
     async def command(self):
-        return {"body": TRUE, "title": "true"}
+        return {"body": TRUE[0], "title": "true"}
 
     async def settled(self):
-        return {"id": (await self._call("run", body=["echo", "hello"], keep=True))["id"]}
+        return {"id": (await self.call("run", body=["echo", "hello"], keep=True))["id"]}
 
     async def two_settled(self):
         return {"ids": [(await self.settled())["id"] for _ in range(2)]}
 
     async def live(self, **options):
-        worker = (await self._call("spawn", body="echo ready; exec sleep 600", **options))["id"]
-        await self._call("wait_for", id=worker, pattern="ready")
+        worker = (await self.call("spawn", body="echo ready; exec sleep 600", **options))["id"]
+        await self.call("wait_for", id=worker, pattern="ready")
         return {"id": worker}
 
     async def terminal(self):
@@ -42,24 +49,24 @@ class Given:
 
     async def open_par(self):
         body = {"kind": "par", "bodies": [], "open": True}
-        return {"id": (await self._call("spawn", body=body))["id"]}
+        return {"id": (await self.call("spawn", body=body))["id"]}
 
     async def gather(self):
-        gather = (await self._call("gather.open"))["id"]
-        await self._call("run", body=TRUE, owner=gather, keep=True)
+        gather = (await self.call("gather.open"))["id"]
+        await self.call("run", body=TRUE, owner=gather, keep=True)
         return {"id": gather}
 
     async def other_session(self):
-        return {"session": (await self._engine.call("session.open"))["session"]}
+        return {"session": (await self.engine.call("session.open"))["session"]}
 
     async def two_events(self):
-        latest = (await self._engine.call("subscribe", **await self.other_session()))["next"]
+        latest = (await self.engine.call("subscribe", **await self.other_session()))["next"]
         await self.settled()
         return {"after": latest}
 
     async def wait(self):
-        request, _ = await self._engine.socket.send("await", **await self.live())
-        await self._engine.empty_call()
+        request, _ = await self.engine.socket.send("await", **await self.live())
+        await self.engine.empty_call()
         return {"request": request}
 
 
@@ -67,12 +74,12 @@ class Case(NamedTuple):
     """`cli`, `api` and `mcp` get the params. Without `api`, the Python APIs use `call`."""
 
     given: Callable
-    cli: str | None = None
+    cli: str | Callable | None = None
     api: Callable | None = None
     mcp: Callable | None = None
     params: dict | None = None
-    process: bool = False
-    """Whether it starts or ends a process."""
+    process: tuple[str, ...] | None = None
+    """If the call waits for a process to start or end: the command whose cost stands for that."""
 
 
 def _on_handle(verb):
@@ -83,21 +90,21 @@ def _on_handles(verb):
     return lambda session, ids: getattr(session, verb)([session.worker(id) for id in ids])
 
 
-def _birth(verb, mcp=None):
+def _birth(verb, mcp=None, process=TRUE):
     def api(session, body, title):
         return getattr(session, verb)(body, title=title)
 
-    return Case(Given.command, verb + " -t {title} {body[0]}", api, mcp, process=True)
+    return Case(Given.command, verb + " -t {title} {body}", api, mcp, process=process)
 
 
 def _tool_run(**options):
-    return lambda body, title: ("run", {"command": body[0], "title": title, **options})
+    return lambda body, title: ("run", {"command": body, "title": title, **options})
 
 
 CASES = {
     "spawn": _birth("spawn", _tool_run(timeout=0)),
     "watch": _birth("watch"),
-    "run": _birth("run", _tool_run()),
+    "run": _birth("run", _tool_run(), SHELL_TRUE),
     "detach": _birth("detach"),
     "await": Case(
         Given.settled, "await {id}", _on_handle("wait"), lambda id: ("await", {"ids": [id]})
@@ -122,7 +129,7 @@ CASES = {
         "cancel {id}",
         _on_handle("cancel"),
         lambda id: ("cancel", {"ids": [id]}),
-        process=True,
+        process=TRUE,
     ),
     "discard": Case(Given.live, "discard {id}", _on_handle("discard")),
     "workers": Case(Given.two_live, "workers", lambda s: s.workers(), lambda: ("workers", {})),
@@ -177,5 +184,5 @@ CASES = {
     "rpc.discover": Case(Given.nothing),
     "engine.info": Case(Given.nothing, "status"),
     "engine.restart": Case(Given.nothing, "restart"),
-    "engine.stop": Case(Given.nothing, "stop", process=True),
+    "engine.stop": Case(Given.nothing, "stop", process=TRUE),
 }

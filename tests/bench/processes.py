@@ -1,10 +1,12 @@
 """Starting the benchmark's processes, weighing them, and making sure that none is left."""
 
 import asyncio
+import base64
 import contextlib
 import ctypes
 import mmap
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,7 +20,13 @@ from timing import expect, medians, timed
 
 ENV = {"PATH": "/usr/bin:/bin"} | {f"SETTING_{n}": f"/home/user/{n}" * 3 for n in range(49)}
 """Fifty variables, as a developer's shell has."""
+CALLER = {
+    "cwd": "/",
+    "environ": base64.b64encode("\0".join(map("=".join, ENV.items())).encode()).decode(),
+}
+"""The `caller` of a raw call from such a shell."""
 TRUE = ("/bin/true",)
+SHELL_TRUE = (shutil.which("bash"), "-c", *TRUE)
 SLEEP = ("sleep", "600")
 PYTHON_PASS = (sys.executable, "-c", "pass")
 MIB = 1 << 20
@@ -76,11 +84,11 @@ async def command(*argv, env=ENV, stdin=subprocess.DEVNULL, check=True):
     return status, printed
 
 
-async def spawn_cost():
-    """The least that a process costs: the seconds of a `posix_spawn` and `waitpid` of `true`."""
+async def spawn_cost(argv=TRUE):
+    """The least that a process costs: the seconds of a `posix_spawn` and a `waitpid`."""
 
     async def bare():
-        os.waitpid(os.posix_spawn(TRUE[0], TRUE, ENV), 0)
+        os.waitpid(os.posix_spawn(argv[0], argv, ENV), 0)
 
     return (await medians({"bare": timed(bare)}, 200))["bare"]
 

@@ -7,9 +7,10 @@ from results import Comparison, LargeCase, MethodTimes, Target, is_brood, number
 _TIMES = "\N{MULTIPLICATION SIGN}"
 _METHOD_FLOOR = (
     "Medians in ms, with the multiple of the floor, farthest first. The floor is `GET /health` "
-    "for HTTP, an empty call in the raw protocol for the WebSocket and the Python APIs, "
-    "`python -c pass` for the CLI and `tools/list` for MCP. To that is added a `posix_spawn` and "
-    "`waitpid` if the method starts or ends a process, and `python -c pass` for a restart."
+    "for HTTP, an empty call in the raw protocol for the WebSocket and the Python APIs, an empty "
+    "call for TypeScript, `python -c pass` for the CLI and `tools/list` for MCP. To that is added "
+    "`/bin/true` if the method starts or ends a process (for `run`, through bash), "
+    "`python -c pass` for a restart, and for a large call the encoding and decoding of its JSON."
 )
 _LARGE_FLOOR = (
     "Farthest from the floor first. Meanwhile another process calls `workers` and `cancel`: "
@@ -88,7 +89,7 @@ def _methods(rows):
         return f"{shown(times[0], 'ms')} ({times[0] / times[1]:.1f}{_TIMES})" if times else ""
 
     body = [
-        [f"`{row.work}`", *(cell(row.times.get(name)) for name in interfaces)]
+        [row.work, *(cell(row.times.get(name)) for name in interfaces)]
         for row in _farthest_first(rows)
     ]
     return [_METHOD_FLOOR, _table(["Method", *interfaces], body)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from brood._core.refusal import Json, Refused, result_of
 from brood._core.retry import PATIENCE, retrying
-from brood._core.transport import Transport
+from brood._core.transport import Transport, read_all
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

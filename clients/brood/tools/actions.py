@@ -64,8 +64,7 @@ class Actions:
 
     async def await_(self, given: arguments.Await, draft: Draft) -> None:
         if workers := list(dict.fromkeys(given.ids or [])):
-            for worker in workers:
-                await self._engine.row(worker)  # a wrong id is refused before the wait
+            await self._engine.rows(workers)  # a wrong id is refused before the wait
         else:
             rows = await self._own_rows()
             due = [row for row in rows if not (row.claimed or row.discarded)]
@@ -121,7 +120,7 @@ class Actions:
         if given.all == bool(given.ids):
             raise BadCall("give either `ids` or all=true")
         if given.ids:
-            rows = [await self._engine.row(worker) for worker in dict.fromkeys(given.ids)]
+            rows = await self._engine.rows(dict.fromkeys(given.ids))
         else:
             rows = [r for r in await self._own_rows() if r.left or not isinstance(r.state, Done)]
         if not rows:

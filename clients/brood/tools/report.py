@@ -45,7 +45,7 @@ class Reporter:
     ) -> None:
         """Fill in `draft`. `again`: show the whole output of a result that was collected before."""
         # Rows are read before output, so that "finished" never comes with output still missing.
-        rows = [await self._engine.row(worker) for worker in findings]
+        rows = await self._engine.rows(findings)
         rows.sort(key=lambda row: (not wording.failed(row), not isinstance(row.state, Done)))
         count = len(wording.fitting([wording.status(r) + " " * _PER_WORKER for r in rows], _ROOM))
         parts = [await self._part(r, findings[r.id], draft, titled, again) for r in rows[:count]]

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import msgspec
@@ -132,6 +132,16 @@ class EngineSession:
 
     async def row(self, worker: int) -> WorkerRow:
         return cast(WorkerRow, await self.call("worker", id=worker))
+
+    async def rows(self, workers: Iterable[int]) -> list[WorkerRow]:
+        """Asked for together. Raises the refusal of the first that has one."""
+        first, *rest = workers
+        found = [await self.row(first)]  # alone, in case the session must be opened again
+        for row in await asyncio.gather(*map(self.row, rest), return_exceptions=True):
+            if isinstance(row, BaseException):
+                raise row
+            found.append(row)
+        return found
 
     async def dropped(self, worker: int) -> int:
         """Bytes of its output that are no longer stored. With `by`, `await` claims nothing."""

@@ -21,25 +21,26 @@ def listeners(keeper_pid: int) -> list[Listener]:
 
     Blocks.
     """
-    sockets = ListeningSockets(keeper_pid)
-    seen, possible = sockets.held_by(tree.descendants(keeper_pid) if sockets else [])
+    seen, possible = ListeningSockets(keeper_pid).held_by(tree.descendants(keeper_pid))
     return seen + possible
 
 
 class ListeningSockets:
-    """Those in the network namespace of a process, by default this one, as they are now."""
+    """Those in the network namespace of a process, by default this one."""
 
     def __init__(self, pid: int | None = None) -> None:
-        self._sockets = _listening_sockets(pid or os.getpid())
+        self._pid = pid or os.getpid()
 
-    def __bool__(self) -> bool:
-        return bool(self._sockets)
+    @functools.cached_property
+    def _sockets(self) -> dict[str, tuple[bytes, int, int]]:
+        """Read only if needed: the kernel walks its whole table, even where that is empty."""
+        return _listening_sockets(self._pid)
 
     def held_by(self, processes: list[tree.Member]) -> tuple[list[Listener], list[Listener]]:
         """Those that they are seen to hold, and those that one which hides its files may hold."""
-        sockets = self._sockets
-        held = [_open_files(process.pid) for process in processes] if sockets else []
-        own = {name for files in held for name in files or () if name in sockets}
+        held = [_open_files(process.pid) for process in processes]
+        sockets = {name for files in held for name in files or () if name.startswith("socket:")}
+        own = {name for name in sockets if name in self._sockets}
         return self._describe(own), self._describe(self._unclaimed if None in held else set())
 
     def _describe(self, names: set[str]) -> list[Listener]:
@@ -49,7 +50,7 @@ class ListeningSockets:
     def _unclaimed(self) -> set[str]:
         """Our user's sockets that no process is seen to hold."""
         unclaimed = {name for name, (_, _, user) in self._sockets.items() if user == os.geteuid()}
-        for pid in tree.visible_pids():
+        for pid in tree.visible_pids() if unclaimed else ():
             unclaimed -= _open_files(pid) or set()
         return unclaimed
 
