@@ -40,8 +40,10 @@ os.register_at_fork(after_in_child=lambda: _close(_open))
 
 
 class BlockingTransport(Transport):
-    def __init__(self, endpoint: Endpoint, codec: Codec) -> None:
+    def __init__(self, endpoint: Endpoint, codec: Codec, meanwhile: Callable[[], None] | None = None) -> None:
+        """`meanwhile` is called while an engine on this machine works on a request."""
         super().__init__(endpoint, codec)
+        self._meanwhile = meanwhile
         self._idle: list[Connection] = []
 
     def __del__(self) -> None:
@@ -83,7 +85,7 @@ class BlockingTransport(Transport):
 
                 connection = TcpConnection(self.endpoint)
             else:
-                connection = UnixConnection(self.endpoint)
+                connection = UnixConnection(self.endpoint, self._meanwhile)
             _open.add(connection)
         return connection
 

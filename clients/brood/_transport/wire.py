@@ -14,7 +14,7 @@ from brood_common.home import SocketAddress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
 
 _READ_SIZE = 1 << 18
 _LONGEST_LINE = 1 << 16
@@ -23,8 +23,8 @@ _LONGEST_LINE = 1 << 16
 class UnixConnection:
     """A keep-alive connection that carries one request at a time."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint, self._received = endpoint, b""
+    def __init__(self, endpoint: Endpoint, meanwhile: Callable[[], None] | None = None) -> None:
+        self._endpoint, self._meanwhile, self._received = endpoint, meanwhile, b""
         self._socket = _socket.socket(_socket.AF_UNIX)
         try:
             with SocketAddress(endpoint.socket) as address:
@@ -45,6 +45,8 @@ class UnixConnection:
             self._socket.sendall(f"{head}\r\n".encode() + (body or b""), _socket.MSG_NOSIGNAL)
         except (BrokenPipeError, ConnectionResetError):
             pass  # a server that refuses a large request answers before it has read it all
+        if self._meanwhile:
+            self._meanwhile()
         first, *lines = self._until(b"\r\n\r\n").decode("latin-1").split("\r\n")
         if not (first.startswith("HTTP/1.") and first[9:12].isdecimal()):
             raise not_an_engine(self._endpoint, "something other than HTTP")

@@ -60,7 +60,8 @@ class Client:
             self.session, self.owner = endpoint.scope(session)
         except ValueError as error:
             raise Failure(error) from None
-        self.endpoint, self.transport = endpoint, BlockingTransport(endpoint, codec)
+        self.endpoint = endpoint
+        self.transport = BlockingTransport(endpoint, codec, codec.load_decoder)
         self.core = core.Client(
             self.transport, self.session, long_lived=False, wants_values=as_json
         )

@@ -6,8 +6,6 @@ Importing `json` compiles regular expressions, which would add half to the time 
 
 from __future__ import annotations
 
-import jiter
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -20,7 +18,14 @@ def encode(value: object) -> bytes:
     return _encode(value, _DEEPEST).encode()
 
 
+def load_decoder() -> None:
+    """This takes as long as the engine does to answer, so it is done during the first call."""
+    __import__("jiter")
+
+
 def decode(data: bytes) -> Any:
+    import jiter
+
     try:
         return jiter.from_json(data)
     except ValueError:  # it refuses 200 levels of nesting, which a Python body's value may have
