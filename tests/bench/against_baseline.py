@@ -5,9 +5,11 @@ The jobs are what agents send: shell commands, each with the caller's 50 variabl
 
 import asyncio
 import functools
+import operator
 import os
 import random
 from pathlib import Path
+from statistics import median
 from time import perf_counter as now
 
 import psutil
@@ -26,7 +28,7 @@ from processes import (
     warm_memory,
 )
 from results import Target
-from timing import IN_FLIGHT, expect, fan_out, medians, medians_of, take_turns, timed
+from timing import IN_FLIGHT, expect, fan_out, take_turns, timed
 
 _TOLERATED = 1.1
 
@@ -44,14 +46,16 @@ def _pair(kind):
     return type("Ours", (_AsAgent, kind), {}), type("Theirs", (_AsAgent, kind), theirs)
 
 
-def _row(work, unit, figures):
-    ours, theirs = figures.values()
-    return Target(work, unit, ours, "the baseline", theirs, _TOLERATED, 1)
+def _row(work, unit, samples, field=None):
+    """The ratio is the median of each turn's, since the machine drifts by more than the limit."""
+    ours, theirs = ([one[field] if field else one for one in each] for each in samples.values())
+    ratio, reference = median(map(operator.truediv, ours, theirs)), median(theirs)
+    return Target(work, unit, ratio * reference, "the baseline", reference, _TOLERATED, 1)
 
 
 async def _compare(work, unit, engines, trial, rounds, burst=1):
     trials = {each: functools.partial(trial, each) for each in engines}
-    return _row(work, unit, await medians(trials, rounds, burst))
+    return _row(work, unit, await take_turns(trials, rounds, burst))
 
 
 async def baseline_jobs(scale):
@@ -69,14 +73,14 @@ async def baseline_jobs(scale):
         on = f"on {kind.name.split()[1]}"
         async with running(*_pair(kind)) as engines:
             work, one = f"A shell command's round trip, {on}", lambda e: timed(e.run_true)()
-            rows.append(await _compare(work, "ms", engines, one, scale(60), 10))
+            rows.append(await _compare(work, "ms", engines, one, scale(200), 5))
             for engine in engines:
                 await fan_out(engine.run_true, 2 * IN_FLIGHT)
             trials = {each: functools.partial(many, each) for each in engines}
-            samples = await take_turns(trials, scale(7))
+            samples = await take_turns(trials, scale(21))
         rows += [
-            _row(f"{IN_FLIGHT} in flight, {on}", "jobs/s", medians_of("rate", samples)),
-            _row(f"Brood's own CPU for each of those, {on}", "ms", medians_of("cpu", samples)),
+            _row(f"{IN_FLIGHT} in flight, {on}", "jobs/s", samples, "rate"),
+            _row(f"Brood's own CPU for each of those, {on}", "ms", samples, "cpu"),
         ]
     return rows
 
@@ -98,8 +102,8 @@ async def baseline_results(scale):
 
     async with running(*_pair(Brood)) as engines:
         return [
-            await _compare("From exit to notification", "ms", engines, notice, scale(30), 2),
-            await _compare(f"{size // MIB} MiB written and read back", "s", engines, large, 5),
+            await _compare("From exit to notification", "ms", engines, notice, scale(100), 1),
+            await _compare(f"{size // MIB} MiB written and read back", "s", engines, large, 9),
         ]
 
 
@@ -119,13 +123,13 @@ async def baseline_starts(scale):
         for engine in engines:
             await engine.spawn(SLEEP)  # to have a row to list, as beside the peers
         rows = [
-            await _compare(f"`brood {' '.join(args)}`", "ms", engines, cli(*args), scale(60), 2)
+            await _compare(f"`brood {' '.join(args)}`", "ms", engines, cli(*args), scale(100))
             for args in (("workers",), ("run", "true"))
         ]
     trials = {kind: functools.partial(life, kind.program) for kind in _pair(Brood)}
     samples = await take_turns(trials, scale(21))
     works = {"cold": "`brood run true`, from cold", "restart": "A restart", "stop": "A stop"}
-    return rows + [_row(work, "ms", medians_of(step, samples)) for step, work in works.items()]
+    return rows + [_row(work, "ms", samples, step) for step, work in works.items()]
 
 
 MEASUREMENTS = (baseline_jobs, baseline_results, baseline_starts) * ("BASELINE" in os.environ)
