@@ -103,14 +103,16 @@ class HttpProtocol(HttpToolsProtocol):
                 transport.close()
 
     def _take_head(self) -> bytes:
+        """With as much of the body as has come, if its length is known."""
         if self._is_answering or (end := self._held.find(_BLANK_LINE)) < 0:
             return b""
         head = _UPGRADE_OFFER.sub(b"", self._take(end + 4))
-        if head.strip():  # blank lines may come between requests
-            length = _CONTENT_LENGTH.search(head)
-            self._body_left = int(length[1]) if length else 0
-            self._in_body = self._is_answering = True
-        return head
+        if head.isspace():  # blank lines may come between requests
+            return head
+        length = _CONTENT_LENGTH.search(head)
+        self._body_left = int(length[1]) if length else 0
+        self._in_body = self._is_answering = True
+        return head + self._take_body() if self._body_left else head
 
     def _take_body(self) -> bytes:
         if self._body_left:
