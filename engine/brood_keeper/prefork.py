@@ -14,7 +14,7 @@ from brood_keeper import command, contract
 from brood_keeper.keeper import Keeper
 from brood_keeper.platform.linux import ProcessTitle
 
-_WARM_UPS = 10  # the interpreter rewrites a function once it has been called eight times
+WARM_UPS = 10  # the interpreter rewrites a function once it has been called eight times
 
 _SPEC = contract.Spec(
     worker=0,
@@ -44,7 +44,7 @@ _SPEC = contract.Spec(
 def warm_up(path: str, title: ProcessTitle) -> None:
     """Be a keeper a few times, at `path`. The caller must have no children."""
     here = os.open(".", os.O_RDONLY)
-    for _ in range(_WARM_UPS):
+    for _ in range(WARM_UPS):
         listener, engine = _socket.socket(_socket.AF_UNIX), _socket.socket(_socket.AF_UNIX)
         listener.bind(path + contract.UNBORN)
         listener.listen()

@@ -7,9 +7,10 @@ import fcntl
 import gc
 import marshal
 import os
+import resource
 import sys
 
-from brood_keeper import command, contract, warm_start, zygote
+from brood_keeper import command, contract, prefork, warm_start, zygote
 from brood_keeper.platform import limits, linux
 from brood_keeper.platform.linux import signal
 from brood_keeper.warm import finish
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 _EMPTY_CALL = marshal.dumps({"pickle": b"cbuiltins\nint\n.", "args": [], "kwargs": {}})
 
 _never_freed: list[object] = []
-"""The keeper's objects, in a body. Freeing them would copy the pages that they are in."""
+"""The keepers' modules and objects. Freeing them in a body would copy the pages they are in."""
 
 
 def main(runner: Any, usual_modules: set[str]) -> NoReturn:
@@ -93,14 +94,17 @@ class Interpreter:
         wanted = marshal.loads(spec["payload"] or b"")
         # A body may have a module of its own with the name of one that keepers use.
         names = (n for n in sys.modules.keys() - usual_modules if not n.startswith("brood_keeper"))
-        keepers_modules = _swap_modules(dict.fromkeys(names))
+        _never_freed.append(_swap_modules(dict.fromkeys(names)))
         with Imports(printed) as self._imports, Generators(wanted["preload"]) as self._generators:
             runner.prepare(wanted["path"], wanted["preload"])
             runner.import_unpicklers()
         self._must_finalize = finish.has_finalizers_in_python()
         self._sources = Sources(wanted["preload"], spec["argv"][0], self._imports.began)
-        self._bodys_modules = _swap_modules(keepers_modules)  # `os.wait4` imports `resource`
+        # The only one that keepers look up again: `os.wait4` imports it.
+        self._bodys_modules = _swap_modules({"resource": resource})
         sys.path_importer_cache.clear()  # it remembers what each folder held
+        for _ in range(prefork.WARM_UPS):
+            self._make_empty_call()
 
     def is_current(self) -> bool:
         """If not, the keeper must make no further use of this object."""
@@ -148,13 +152,16 @@ class Interpreter:
         sys.exit(status)
 
     def _rehearse(self) -> None:
-        """Make an empty call while waiting. Its page faults are most of a short body's time."""
+        """Take a body's steps while waiting, since their page faults would be most of its time."""
         self._take_on(self._spec)
+        self._make_empty_call()
+        gc.freeze()  # from here on, the collector sees only what the body makes
+        finish.has_more_to_do()
+
+    def _make_empty_call(self) -> None:
         on_sigterm = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
         self._answer_call(command.attach_payload(_EMPTY_CALL, []), prepared=True)
         signal.signal(signal.SIGTERM, on_sigterm)  # or a stop before the real call would be lost
-        gc.freeze()  # from here on, the collector sees only what the body makes
-        finish.has_more_to_do()
 
     def _take_on(self, spec: CommandSpec) -> None:
         """Take a body's arguments and environment."""
