@@ -40,7 +40,9 @@ os.register_at_fork(after_in_child=lambda: _close(_open))
 
 
 class BlockingTransport(Transport):
-    def __init__(self, endpoint: Endpoint, codec: Codec, meanwhile: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, endpoint: Endpoint, codec: Codec, meanwhile: Callable[[], None] | None = None
+    ) -> None:
         """`meanwhile` is called while an engine on this machine works on a request."""
         super().__init__(endpoint, codec)
         self._meanwhile = meanwhile
