@@ -1,6 +1,7 @@
 """This installation against another, such as the last release, whose venv is at $BASELINE.
 
-The jobs are what agents send: shell commands, each with the caller's 50 variables.
+The jobs are what agents send: shell commands, each with the caller's 50 variables. A bare `true`
+is timed too, since it shows the engine's own cost most.
 """
 
 import asyncio
@@ -40,10 +41,11 @@ class _AsAgent:
         return await super().call(method, **params)
 
 
-def _pair(kind):
+def _pair(kind, as_agent=True):
     """`kind` as it is here and in the baseline."""
+    bases = (_AsAgent, kind) if as_agent else (kind,)
     theirs = {"program": str(Path(os.environ["BASELINE"], "bin", "brood").absolute())}
-    return type("Ours", (_AsAgent, kind), {}), type("Theirs", (_AsAgent, kind), theirs)
+    return type("Ours", bases, {}), type("Theirs", bases, theirs)
 
 
 def _row(work, unit, samples, field=None):
@@ -62,6 +64,9 @@ async def baseline_jobs(scale):
     """A round trip and jobs a second, with the CPU that the engine and its keepers use."""
     jobs, rows = scale(300), []
 
+    def one(engine):
+        return timed(engine.run_true)()
+
     async def many(engine):
         own = [psutil.Process(engine.pid)]
         own += own[0].children(recursive=True)
@@ -71,8 +76,11 @@ async def baseline_jobs(scale):
 
     for kind in (BroodOnHttp, Brood):
         on = f"on {kind.name.split()[1]}"
+        async with running(*_pair(kind, as_agent=False)) as engines:
+            work = f"The round trip of `true`, {on}"
+            rows.append(await _compare(work, "ms", engines, one, scale(200), 5))
         async with running(*_pair(kind)) as engines:
-            work, one = f"A shell command's round trip, {on}", lambda e: timed(e.run_true)()
+            work = f"A shell command's round trip, {on}"
             rows.append(await _compare(work, "ms", engines, one, scale(200), 5))
             for engine in engines:
                 await fan_out(engine.run_true, 2 * IN_FLIGHT)

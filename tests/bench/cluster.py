@@ -18,7 +18,7 @@ from brood import aio
 from processes import CPUS, MIB, TRUE, adopt_orphans
 from timing import expect, fan_out, medians, timed
 
-JOBS = 300
+JOBS = 1000
 OUTPUT = 256 * MIB
 SLOT, RAYS_SLOT = {"far": 1}, {"far_too": 1}  # or each would wait for the other to let go
 PAUSE = 0.3  # longer than either contender holds on to room that it has used
@@ -35,6 +35,16 @@ def after_a_pause(trial):
         return await trial()
 
     return paused
+
+
+def once_warm(job):
+    """Ray ends its idle workers within a second, and starting them again would halve its rate."""
+
+    async def trial():
+        await fan_out(job, JOBS)
+        return await timed(fan_out, job, JOBS)()
+
+    return trial
 
 
 async def measure(session, task):
@@ -55,7 +65,7 @@ async def measure(session, task):
     trials = {name: timed(job) for name, job in {"floor": floor, **contenders}.items()}
     busy = await medians(trials, rounds=10, burst=20)
     idle = await medians({name: after_a_pause(trial) for name, trial in trials.items()}, rounds=15)
-    many = await medians({n: timed(fan_out, job, JOBS) for n, job in contenders.items()}, rounds=3)
+    many = await medians({n: once_warm(job) for n, job in contenders.items()}, rounds=3)
     flood = ("head", "-c", str(OUTPUT), "/dev/zero")
     bulk = await medians({n: timed(job, flood, OUTPUT) for n, job in contenders.items()}, rounds=3)
 

@@ -215,23 +215,24 @@ class Registry:
         """Bring the indexes up to date with the worker's state and processes."""
         number, session = worker.id, self.by_serial[worker.session_serial]
         live, started = worker.is_live, worker.has_started
-        if family := self.families.get(worker.owner or 0):
-            _mark_worker(family.alive, worker, not worker.is_dead)
-        _mark_worker(session.live, worker, live)
+        # This runs five times for each worker, and mostly finds nothing to change.
+        if worker.owner in self.families:
+            _mark_worker(self.families[worker.owner].alive, worker, not worker.is_dead)
+        if live != (number in session.live):
+            _mark_worker(session.live, worker, live)
         if worker.kind == "gather":
             _mark(self.gathers, number, live)
             return
         queued = not started and isinstance(worker.state, Waiting)
         running = worker.processes is not None or (started and worker.kind != "retry")
         counted = started and worker.lender is None
-        # This runs five times for each worker, and mostly finds nothing to change.
         if running != (number in self.running):
-            _mark(self.running, number, running)
+            self.running ^= {number}
         if counted != (number in session.counted):
-            _mark(session.counted, number, counted)
+            session.counted ^= {number}
         if queued != (number in self.queued):
-            _mark(self.queued, number, queued)
-            _mark(session.queued, number, queued)
+            self.queued ^= {number}
+            session.queued ^= {number}
         if (name := worker.schedule.pool) and (pool := self.pools.get(name)):
             on_loan = self.has_place_in(name, self.workers.get(worker.lender or 0))
             _mark(pool.running, number, started and not on_loan)

@@ -1,6 +1,6 @@
 """A worker and its states. `transitions` explains how it moves between them."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -30,6 +30,7 @@ class Waiting(Struct, frozen=True, gc=False):
     since: float
     until: float | None = None
     """The end of the pause before a retry."""
+    stop: ClassVar[None] = None
 
 
 class Running(Struct, frozen=True, gc=False):
@@ -37,7 +38,7 @@ class Running(Struct, frozen=True, gc=False):
 
 
 class Joining(Struct, frozen=True, gc=False):
-    pass
+    stop: ClassVar[None] = None
 
 
 class Halting(Struct, frozen=True, gc=False):
@@ -176,11 +177,11 @@ class Worker(Struct, eq=False, gc=False):
 
     @property
     def stop(self) -> Stop | None:
-        return None if isinstance(self.state, Waiting | Joining) else self.state.stop
+        return self.state.stop
 
     @property
     def body_is_over(self) -> bool:
-        return not isinstance(self.state, Waiting | Running)
+        return not isinstance(self.state, (Waiting, Running))
 
     @property
     def has_body_processes(self) -> bool:

@@ -62,6 +62,8 @@ def _is_starting(call: Call, worker: Worker) -> bool:
 @handles("run")
 async def run(call: Call, params: p.Run) -> Result:
     worker, taken = await _create(call, params)
+    if len(call.service.calls) == call.peer.unanswered == 1:
+        call.engine.flush()  # no other call could share the commit, so the command can start now
     return await collect(call, worker, params, taken)
 
 
