@@ -58,6 +58,10 @@ async def measure(session, task):
     async def ray_task(argv=TRUE, size=0):
         expect(len((await task.remote(argv))[0]), size)
 
+    async def after_rays_tasks():
+        await fan_out(lambda: task.options(resources=SLOT).remote(TRUE), 100)
+        return await timed(brood)()
+
     contenders = {"Brood": brood, "Ray task": ray_task}
     for job in contenders.values():
         await fan_out(job, 8)
@@ -66,6 +70,7 @@ async def measure(session, task):
     busy = await medians(trials, rounds=10, burst=20)
     idle = await medians({name: after_a_pause(trial) for name, trial in trials.items()}, rounds=15)
     many = await medians({n: once_warm(job) for n, job in contenders.items()}, rounds=3)
+    freed = await medians({"Brood": after_a_pause(after_rays_tasks)}, rounds=7)
     flood = ("head", "-c", str(OUTPUT), "/dev/zero")
     bulk = await medians({n: timed(job, flood, OUTPUT) for n, job in contenders.items()}, rounds=3)
 
@@ -78,6 +83,7 @@ async def measure(session, task):
     print("| | " + " | ".join(contenders) + " |\n|---|---|---|")
     for label, figure in rows.items():
         print(f"| {label} | " + " | ".join(map(figure, contenders)) + " |")
+    print(f"\nA job just after Ray tasks have held its resources: {freed['Brood'] * 1e3:.0f} ms")
 
 
 async def compare(engine, task):

@@ -55,6 +55,8 @@ def main(runner: Any, usual_modules: set[str]) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     fcntl.fcntl(control, fcntl.F_SETFL, 0)
     os.setpgid(0, keepers_group)
+    for _ in range(prefork.WARM_UPS):
+        interpreter.make_empty_call()
     try:
         warm = zygote.Zygote(control, interpreter)
         _answer(control, contract.READY)
@@ -103,8 +105,6 @@ class Interpreter:
         # The only one that keepers look up again: `os.wait4` imports it.
         self._bodys_modules = _swap_modules({"resource": resource})
         sys.path_importer_cache.clear()  # it remembers what each folder held
-        for _ in range(prefork.WARM_UPS):
-            self._make_empty_call()
 
     def is_current(self) -> bool:
         """If not, the keeper must make no further use of this object."""
@@ -154,11 +154,12 @@ class Interpreter:
     def _rehearse(self) -> None:
         """Take a body's steps while waiting, since their page faults would be most of its time."""
         self._take_on(self._spec)
-        self._make_empty_call()
+        self.make_empty_call()
         gc.freeze()  # from here on, the collector sees only what the body makes
         finish.has_more_to_do()
 
-    def _make_empty_call(self) -> None:
+    def make_empty_call(self) -> None:
+        """Signals must be blocked."""
         on_sigterm = signal.getsignal(signal.SIGTERM) or signal.SIG_DFL
         self._answer_call(command.attach_payload(_EMPTY_CALL, []), prepared=True)
         signal.signal(signal.SIGTERM, on_sigterm)  # or a stop before the real call would be lost
