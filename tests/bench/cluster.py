@@ -76,8 +76,10 @@ async def measure(session, task):
 
     rows = {
         "Added to a job, one after another": lambda n: f"{(busy[n] - busy['floor']) * 1e3:.1f} ms",
-        "Added to a job, after a pause": lambda n: f"{(idle[n] - idle['floor']) * 1e3:.1f} ms",
-        f"Jobs a second, with room for {CPUS}": lambda n: f"{JOBS / many[n]:.0f}",
+        f"Added to a job, after {PAUSE} s idle": lambda n: (
+            f"{(idle[n] - idle['floor']) * 1e3:.1f} ms"
+        ),
+        f"Jobs a second, {CPUS} at a time": lambda n: f"{JOBS / many[n]:.0f}",
         "Output brought back": lambda n: f"{OUTPUT / MIB / bulk[n]:.0f} MiB/s",
     }
     print("| | " + " | ".join(contenders) + " |\n|---|---|---|")

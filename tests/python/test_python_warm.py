@@ -130,18 +130,47 @@ def test_each_body_gets_new_random_numbers_unless_an_import_chose_the_seed(prelo
 
 @pytest.mark.parametrize(("seeding", "different"), [("", 3), ("r.seed(7)", 1)])
 def test_numpys_generators_are_seeded_as_in_a_fresh_interpreter(preloading, seeding, different):
-    pytest.importorskip("numpy")
     s = preloading(f"""
         import numpy.random as r
         free, chosen = r.default_rng(), r.default_rng(7)
+        sequence = r.SeedSequence()
         {seeding}
-        draw = lambda: [r.random(), free.random(), free.spawn(1)[0].random(), chosen.random()]
+        each = lambda: [r, free, free.spawn(1)[0], r.default_rng(sequence.spawn(1)[0]), chosen]
+        draw = lambda: [generator.random() for generator in each()]
     """)
 
     draws = s.par([brood.call("job:draw")] * 3)
 
-    assert [len(set(column)) for column in zip(*draws, strict=True)] == [different, 3, 3, 1]
+    assert [len(set(column)) for column in zip(*draws, strict=True)] == [different, 3, 3, 3, 1]
     assert preloading.imports() == 1
+
+
+@pytest.mark.parametrize(
+    ("seed", "different"), [("2**127 + 1", 1), ("int.from_bytes(os.urandom(16))", 2)]
+)
+def test_a_large_seed_for_numpy_is_kept_or_drawn_again_as_the_import_does(
+    preloading, seed, different
+):
+    s = preloading(f"import os, numpy.random as r\ndraw = r.default_rng({seed}).random")
+
+    assert len({s.run(brood.call("job:draw")) for _ in range(2)}) == different
+
+
+def test_an_import_sees_the_arguments_that_it_would_in_a_fresh_interpreter(preloading):
+    s = preloading("import sys\nlook = [*sys.argv].copy")
+
+    assert is_forked(s)
+    assert s.run(brood.call("job:look")) == s.run(brood.call("job:look"), **FRESH)
+
+
+@pytest.mark.parametrize(
+    "stream", ["io.TextIOWrapper(sys.stdout.buffer)", "open(1, 'w', closefd=False)"]
+)
+def test_a_stream_that_an_import_put_over_stdout_is_flushed(preloading, stream):
+    s = preloading(f"import io, sys\nwrite = {stream}.write")
+
+    assert is_forked(s)
+    assert s.capture(brood.call("job:write", "row")).stdout == b"row"
 
 
 ENDINGS = """
@@ -208,6 +237,8 @@ def test_what_an_import_prints_is_in_each_bodys_output(preloading):
         ("log = open('log', 'w')", "leaves a file or a socket open"),
         (f"os.system('setsid {FOREVER} >/dev/null 2>&1 &')", "starts a process"),
         ("folder = tempfile.TemporaryDirectory()", "makes a temporary folder"),
+        ("import multiprocessing; lock = multiprocessing.Lock()", "makes shared memory"),
+        ("import mmap; counter = mmap.mmap(-1, 8)", "makes shared memory"),
         ("os.chdir('/')", "changes the directory"),
         ("signal.alarm(99)", "sets an alarm"),
     ],

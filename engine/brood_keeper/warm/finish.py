@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import atexit
 import gc
+import io
 import os
 import sys
 
@@ -17,10 +18,25 @@ from brood_keeper.platform import linux
 _USUAL_DESCRIPTORS = 5  # three streams, the call's file, and the one that lists them
 
 
-def has_finalizers_in_python() -> bool:
-    """Whether an object that exists now has a `__del__` that is written in Python."""
-    finalizers = (getattr(kind, "__del__", None) for kind in {*map(type, gc.get_objects())})
-    return any(hasattr(finalizer, "__code__") for finalizer in finalizers)
+def has_objects_to_finalize() -> bool:
+    """Whether one that exists now has a `__del__` in Python, or is a stream that may hold bytes."""
+    objects = gc.get_objects()
+    kinds = {*map(type, objects)}
+    if any(hasattr(getattr(kind, "__del__", None), "__code__") for kind in kinds):
+        return True
+    buffered = {kind for kind in kinds if issubclass(kind, io.BufferedIOBase | io.TextIOBase)}
+    buffered -= {io.BytesIO, io.StringIO, io.BufferedReader}
+    usual = sys.__stdin__, sys.__stdout__, sys.__stderr__
+    flushed = {id(part) for stream in usual for part in (stream, getattr(stream, "buffer", None))}
+    streams = (each for each in objects if type(each) in buffered and id(each) not in flushed)
+    return any(map(_is_open, streams))
+
+
+def _is_open(stream: io.IOBase) -> bool:
+    try:
+        return not stream.closed
+    except ValueError:  # it was detached
+        return False
 
 
 def after_exit_handlers(status: int, must_finalize: bool) -> None:

@@ -71,12 +71,17 @@ def _state() -> dict[str, object]:
         "starts a thread": len(sys._current_frames()),
         "starts a process": tree.children(os.getpid()),
         "leaves a file or a socket open": _open_files(),
+        "makes shared memory or a semaphore": _shared_memory(),
         "makes a temporary folder": sum(type(each) is temporary for each in gc.get_objects()),
         "sets an alarm": signal.getitimer(signal.ITIMER_REAL)[0] > 0,
         "ignores SIGCHLD": signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN,
         "changes the directory or the umask": (os.getcwd(), umask),
         "replaces functions of `os` or `time`": [os.fork, os.close, os.waitpid, time.monotonic],
     }
+
+
+def _shared_memory() -> list[bytes]:
+    return [line for line in tree.read_proc(os.getpid(), "maps").splitlines() if b" rw-s " in line]
 
 
 def _open_files() -> dict[int, tuple[int, int]]:

@@ -35,6 +35,7 @@ _never_freed: list[object] = []
 def main(runner: Any, usual_modules: set[str]) -> NoReturn:
     """`runner` is `brood.body`. A fresh interpreter would have only `usual_modules` by now."""
     pid, keepers_group, socket, state_dir, log, printed = map(int, sys.argv[1:])
+    del sys.argv[1:]  # an import may parse them
     control = _socket.socket(fileno=socket)
     for descriptor in (socket, state_dir, log, printed):
         os.set_inheritable(descriptor, False)
@@ -100,7 +101,7 @@ class Interpreter:
         with Imports(printed) as self._imports, Generators(wanted["preload"]) as self._generators:
             runner.prepare(wanted["path"], wanted["preload"])
             runner.import_unpicklers()
-        self._must_finalize = finish.has_finalizers_in_python()
+        self._must_finalize = finish.has_objects_to_finalize()
         self._sources = Sources(wanted["preload"], spec["argv"][0], self._imports.began)
         # The only one that keepers look up again: `os.wait4` imports it.
         self._bodys_modules = _swap_modules({"resource": resource})
@@ -166,7 +167,7 @@ class Interpreter:
 
     def _take_on(self, spec: CommandSpec) -> None:
         """Take a body's arguments and environment."""
-        sys.argv[1:], sys.orig_argv = [], [*map(os.fsdecode, spec["argv"])]
+        sys.orig_argv = [*map(os.fsdecode, spec["argv"])]
         if spec["environ"] != self._spec["environ"]:  # the names are the same, and so is PATH
             entries = {*spec["environ"].split(b"\0")} - {*self._spec["environ"].split(b"\0")}
             os.environb.update(linux.parse_environ(b"\0".join(entries)))

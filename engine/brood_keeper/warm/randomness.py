@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_LARGEST_CHOSEN = 1 << 64  # NumPy's own seeds have 128 bits
+_LARGE_SEED = 1 << 64  # NumPy's own have 128 bits
 
 
 class Generators:
@@ -25,10 +25,15 @@ class Generators:
         self._seeds: dict[int, tuple[Any, object]] = {}
         """Each `random.Random`, or that module itself, and the seed that it was last given."""
         self._chosen_state: object = None
+        self._system_numbers: set[int] = set()
+        """What `secrets.randbits` has given, which is where NumPy gets its seeds."""
+        self._is_importing = True
         self._numpy: list[Any] = []
+        self._sequences: list[Any] = []
 
     def __enter__(self) -> Generators:
         if random := self._random:  # it does not remember a seed, so the calls are noted
+            self._system_bits = random.SystemRandom.getrandbits
             self._originals = seed_module, seed_instance = random.seed, random.Random.seed
 
             def module(a: object = None, version: int = 2) -> None:
@@ -39,17 +44,38 @@ class Generators:
                 self._seeds[id(generator)] = generator, a
                 seed_instance(generator, a, version)
 
+            def system(generator: object, bits: int) -> int:  # `secrets` keeps this one for good
+                number: int = self._system_bits(generator, bits)
+                if self._is_importing:
+                    self._system_numbers.add(number)
+                return number
+
             random.seed, random.Random.seed = module, instance
+            random.SystemRandom.getrandbits = system
         return self
 
     def __exit__(self, *_: object) -> None:
         if random := self._random:
             random.seed, random.Random.seed = self._originals
+            random.SystemRandom.getrandbits, self._is_importing = self._system_bits, False
             if self._seeds.pop(id(random), (None, None))[1] is not None:
                 self._chosen_state = random.getstate()
         if numpy := sys.modules.get("numpy.random"):
-            found = (o for o in gc.get_objects() if issubclass(type(o), numpy.BitGenerator))
-            self._numpy = [each for each in found if _is_from_system(each)]
+            objects = gc.get_objects()
+            generators = [o for o in objects if issubclass(type(o), numpy.BitGenerator)]
+            if not all(hasattr(each, "seed_seq") for each in generators):
+                raise CannotShare("NumPy before 1.25 does not tell which generators have a seed")
+            self._numpy = [each for each in generators if self._is_from_system(each.seed_seq)]
+            sequences = (o for o in objects if type(o) is numpy.SeedSequence)
+            self._sequences = [*filter(self._is_from_system, sequences)]
+
+    def _is_from_system(self, sequence: object) -> bool:
+        entropy = getattr(sequence, "entropy", None)  # `numpy.random.seed(n)` leaves none
+        if not isinstance(entropy, int):
+            return False
+        if entropy >= _LARGE_SEED and entropy not in self._system_numbers:
+            raise CannotShare("an import gives NumPy a large seed, which may or may not be random")
+        return entropy in self._system_numbers
 
     def reseed(self) -> None:
         """`os.fork` has already given the `random` module's own generator a new seed."""
@@ -60,13 +86,8 @@ class Generators:
                 generator.seed()
         for generator in self._numpy:
             generator.__init__()
+        for sequence in self._sequences:
+            sequence.__init__(**sequence.state | {"entropy": None})
         torch = getattr(sys.modules.get("torch"), "default_generator", None)
         if torch is not None and torch.initial_seed() >> 32:  # its own seeds have 53 bits
             torch.seed()
-
-
-def _is_from_system(generator: Any) -> bool:
-    if not hasattr(generator, "seed_seq"):
-        raise CannotShare("NumPy before 1.25 does not tell which generators were given a seed")
-    entropy = getattr(generator.seed_seq, "entropy", None)  # `numpy.random.seed(n)` leaves none
-    return isinstance(entropy, int) and entropy >= _LARGEST_CHOSEN
