@@ -237,7 +237,7 @@ def test_what_an_import_prints_is_in_each_bodys_output(preloading):
         ("log = open('log', 'w')", "leaves a file or a socket open"),
         (f"os.system('setsid {FOREVER} >/dev/null 2>&1 &')", "starts a process"),
         ("folder = tempfile.TemporaryDirectory()", "makes a temporary folder"),
-        ("import multiprocessing; lock = multiprocessing.Lock()", "makes shared memory"),
+        ("import multiprocessing as m; lock = m.get_context('fork').Lock()", "makes shared memory"),
         ("import mmap; counter = mmap.mmap(-1, 8)", "makes shared memory"),
         ("os.chdir('/')", "changes the directory"),
         ("signal.alarm(99)", "sets an alarm"),
