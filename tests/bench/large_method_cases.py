@@ -3,7 +3,7 @@
 import shlex
 from typing import NamedTuple
 
-from method_cases import Case, Given
+from method_cases import CASES, Case, Given
 from processes import SHELL_TRUE
 from timing import fan_out
 
@@ -88,23 +88,15 @@ def _words(ids, prefix=""):
     return " ".join(f"{prefix}{number}" for number in ids)
 
 
-def _list_workers():
-    return "workers", {}
-
-
 def _run_in_shell(body, shell):
     return "run", {"command": body, "title": "in a shell"}
-
-
-def _until(id, pattern):
-    return "await", {"ids": [id], "until": {"pattern": pattern}}
 
 
 G = LargeGiven
 # fmt: off
 LARGE_CASES = (
-    Large("workers", "of {:,} queued", 10_000, Case(G.queued, "workers", mcp=_list_workers)),
-    Large("stats", "of {:,} live", 640, Case(G.sleepers, "ports", mcp=_list_workers)),
+    Large("workers", "of {:,} queued", 10_000, Case(G.queued, "workers", mcp=CASES["workers"].mcp)),
+    Large("stats", "of {:,} live", 640, Case(G.sleepers, "ports", mcp=CASES["workers"].mcp)),
     Large("history", "of {:,} rows", 1000, Case(G.past, "history -n {limit}")),
     Large("events", "of {:,}", 1000, Case(G.events, "events")),
     Large("await_all", "of {:,}", 640,
@@ -122,7 +114,7 @@ LARGE_CASES = (
                mcp=lambda id, **_: ("output", {"id": id, "grep": "_777"}))),
     Large("wait_for", "the last of {:,} lines", 200_000,
           Case(G.last_line, lambda id, pattern: f"wait-for {id} {shlex.quote(pattern)}",
-               mcp=_until), is_used_up=True),
+               mcp=CASES["wait_for"].mcp), is_used_up=True),
     Large("screen", "after {:,} lines", 20_000, Case(G.scrolled, "screen {id}"), is_used_up=True),
     Large("write", "of {:,} bytes", 640_000, Case(G.reader)),
 )

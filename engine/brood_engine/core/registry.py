@@ -227,12 +227,12 @@ class Registry:
         running = worker.processes is not None or (started and worker.kind != "retry")
         counted = started and worker.lender is None
         if running != (number in self.running):
-            self.running ^= {number}
+            _mark(self.running, number, running)
         if counted != (number in session.counted):
-            session.counted ^= {number}
+            _mark(session.counted, number, counted)
         if queued != (number in self.queued):
-            self.queued ^= {number}
-            session.queued ^= {number}
+            _mark(self.queued, number, queued)
+            _mark(session.queued, number, queued)
         if (name := worker.schedule.pool) and (pool := self.pools.get(name)):
             on_loan = self.has_place_in(name, self.workers.get(worker.lender or 0))
             _mark(pool.running, number, started and not on_loan)

@@ -140,7 +140,7 @@ def command_spec(
             argv, payload = [b"-c", b"--", _RUN_LONG_SCRIPT], script
         else:
             argv = [b"-c", b"--", script]
-        argv.insert(0, program.rpartition(b"/")[2])
+        argv.insert(0, os.path.basename(program))
     return CommandSpec(
         program=program,
         argv=argv,
@@ -148,7 +148,7 @@ def command_spec(
         cwd=env.cwd or b"/",
         environ=environ,
         variables=variables or {},
-        bin=f"{home}/{_BIN}".encode(_FILE_ENCODING, "surrogateescape"),
+        bin=os.fsencode(f"{home}/{_BIN}"),
         umask=0o022 if env.umask is None else env.umask,
         limits=inherited.limits_to_apply(env.limits),
     )

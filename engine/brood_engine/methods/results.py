@@ -47,10 +47,9 @@ def _shell_directory(call: Call, worker: Worker) -> str | None:
 
 
 async def _streams(call: Call, worker: Worker, view: View) -> tuple[Output, Output]:
-    if not any(sizes := (worker.stdout.size, worker.stderr.size)):
-        return views.EMPTY, views.EMPTY
+    limit = call.allow(view.limit, worker.stdout.size, worker.stderr.size)
     outputs, final = call.engine.outputs, worker.output_is_final
-    how = final, call.allow(view.limit, *sizes), view.encoding, worker.has_pty
+    how = final, limit, view.encoding, worker.has_pty
     stdout = await views.output(outputs, worker.source("stdout"), *how)
     stderr = await views.output(outputs, worker.source("stderr"), *how)
     return _encoded(call, stdout), _encoded(call, stderr)
@@ -129,9 +128,7 @@ async def results(
 async def _result(call: Call, worker: Worker, view: View, losers: list[Worker]) -> Result:
     state = worker.state
     assert isinstance(state, Settled)
-    outcome = state.outcome
-    if worker.value.size:
-        outcome = await _with_value(call, outcome, worker.source("value"))
+    outcome = await _with_value(call, state.outcome, worker.source("value"))
     streams = await _streams(call, worker, view)
     children: Any = await _children(call, worker) if worker.has_children else []
     for loser in losers:

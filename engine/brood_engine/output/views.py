@@ -10,7 +10,7 @@ from brood_engine.output.outputs import Outputs, whole_start
 from brood_protocol.data import Chunk, Output
 from brood_protocol.params import Encoding
 
-EMPTY = Output("", 0, 0, "")
+_EMPTY = Output("", 0, 0, "")
 _CLEANED_IN_PLACE = 1 << 14
 _LONGEST_CHARACTER = 4
 _LONGEST_ESCAPE = 256
@@ -27,7 +27,7 @@ async def output(
     """The whole stream if it fits in `limit`, else its head and tail. `final`: it will not grow."""
     stored = source.layout
     if not stored.size:
-        return EMPTY
+        return _EMPTY
     start, head = outputs.read(source, 0, limit if stored.size <= limit else limit - limit // 2)
     head, tail = b"" if start else head, b""
     whole = len(head) == stored.size

@@ -32,13 +32,8 @@ class Records:
 
     def add(self, name: str, **fields: object) -> None:
         """Raises OSError, also if the engine has deleted the record."""
-        data = b"".join(map(contract.pack, fields.items()))
-        file = os.open(self._path(name), os.O_WRONLY | os.O_APPEND)
-        try:
-            while data:
-                data = data[os.write(file, data) :]
-        finally:
-            os.close(file)
+        with open(os.open(self._path(name), os.O_WRONLY | os.O_APPEND), "ab") as file:
+            file.write(b"".join(map(contract.pack, fields.items())))
 
     def read(self, name: str) -> dict[str, Any]:
         try:
@@ -52,4 +47,4 @@ class Records:
             os.unlink(self._path(name))
 
     def _path(self, name: str) -> str:
-        return f"{self._folder}/{name}"
+        return os.path.join(self._folder, name)
