@@ -58,8 +58,7 @@ def start_engine(home):
         for engine in engines:
             engine.hang_up()
             if engine.process.poll() is None:
-                for row in engine.call("sessions"):
-                    engine.call("session.close", session=row["session"])
+                engine.close_sessions()
                 until(lambda e=engine: not _stray_descriptors(e), "descriptors to be closed")
                 engine.stop()
             assert "Traceback" not in engine.log()

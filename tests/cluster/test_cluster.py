@@ -103,8 +103,7 @@ def engine(shared_engine, monkeypatch):
     yield engine
     engine.hang_up()
     if engine.process.poll() is None:
-        for row in engine.call("sessions"):
-            engine.call("session.close", session=row["session"])
+        engine.close_sessions()
     until(lambda: not test_processes.strangers(), "leaked processes to end")
     until(lambda: not os.listdir(engine.home / "cluster/workers"), "records to be deleted")
     assert "Traceback" not in engine.log() + (engine.home / "cluster/ray.log").read_text()

@@ -23,6 +23,7 @@ from rig import (
     ending,
     free_port,
     named,
+    sleepers,
     until,
     until_sleeping,
 )
@@ -96,7 +97,8 @@ def test_what_hides_is_named_and_cancelled_and_a_tether_holds(lacking, bystander
 
     until_sleeping()
     bystander.kill()
-    until_sleeping(0)
+    until(lambda: [row["session"] for row in lacking.call("sessions")] == ["default"])
+    assert not sleepers()
 
 
 def test_memory_is_limited(lacking):

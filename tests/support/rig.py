@@ -230,6 +230,14 @@ class Engine:
         """Close every connection that this object opened."""
         self._opened.close()
 
+    def close_sessions(self):
+        """One whose tether or connection has just ended may close by itself meanwhile."""
+        for row in self.call("sessions"):
+            try:
+                self.call("session.close", session=row["session"])
+            except RpcError as error:
+                assert error.kind == "unknown_session", error.message
+
     def close(self):
         self.hang_up()
         self._threads.shutdown(cancel_futures=True)
