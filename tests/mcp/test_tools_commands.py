@@ -209,6 +209,7 @@ def test_a_wrong_call_is_an_error_that_names_its_cause(model):
         ("run", {**job, "command": "echo \ud83d"}, "surrogate"),
         ("bash", {}, "no such tool"),
         ("cancel", {}, "`ids` or all"),
+        ("cancel", {"ids": [worker, 999]}, "nothing was cancelled: there is no worker 999"),
     ]:
         reply = model(tool, **arguments)
         assert reply.failed and cause in reply, reply

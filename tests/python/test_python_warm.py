@@ -419,6 +419,16 @@ def test_warm_interpreters_are_bounded_and_retire_when_idle(start_engine, monkey
         assert is_forked(s)
 
 
+def test_the_log_says_once_that_all_warm_interpreters_are_in_use(engine):
+    body = {"kind": "python", "function": "os:getpid", "preload": ["json"]}
+    socket = engine.websocket()
+
+    for request in [socket.send("run", body=body, env={"N": n}) for n in "0123456789"]:
+        socket.result(request)
+
+    assert engine.log().count("all 8 warm ones are in use") == 1
+
+
 def test_preload_must_be_a_list_of_module_names(engine):
     with pytest.raises(TypeError, match="list of names"):
         brood.session(preload="pandas")

@@ -12,10 +12,11 @@ from brood.tools.lines import Lines
 from brood.tools.listing import listing
 from brood.tools.report import Reporter, room_for
 from brood.tools.selection import select
-from brood.tools.session import SHELL, EngineSession, own
+from brood.tools.session import SHELL, EngineSession, own, reason
 from brood.tools.tracker import NOT_YET_KNOWN, Draft, ReplyTracker
 from brood.tools.waits import Finding
 from brood_protocol.data import Done, WorkerRow
+from brood_protocol.errors import Refusal
 
 _TERMINAL = {"rows": 24, "cols": 200}
 _LINGER = 2  # seconds for which a busy background process can delay the reply to `server &`
@@ -120,7 +121,10 @@ class Actions:
         if given.all == bool(given.ids):
             raise BadCall("give either `ids` or all=true")
         if given.ids:
-            rows = await self._engine.rows(dict.fromkeys(given.ids))
+            try:
+                rows = await self._engine.rows(dict.fromkeys(given.ids))
+            except Refusal as refusal:
+                raise BadCall(f"nothing was cancelled: {reason(refusal)}") from None
         else:
             rows = [r for r in await self._own_rows() if r.left or not isinstance(r.state, Done)]
         if not rows:

@@ -25,6 +25,11 @@ _RETIRE_AFTER = 60.0
 _MOST_RUNNING = 8
 _IN_USE = 5.0  # one that has served this lately does not make way for another
 _MOST_REMEMBERED = 256
+_BETWEEN_WARNINGS = 60.0
+_ALL_IN_USE = (
+    "some Python bodies start in fresh interpreters: all %d warm ones are in use. "
+    "Bodies can share one only if their directory, `preload` and environment match"
+)
 # What the loader, libc, Python and the hooks of common packages read as an interpreter starts.
 _READ_AT_START = (
     *(b"LD_", b"GLIBC_", b"MALLOC_", b"LANG", b"LC_", b"LOCPATH", b"TZ", b"HOME", b"PATH", b"PWD"),
@@ -143,6 +148,7 @@ class Interpreters:
         self._running: dict[Hashable, Interpreter] = {}
         self._not_before: dict[Hashable, float] = {}
         """For the keys that have been seen, when an interpreter may be started."""
+        self._next_warning = 0.0
 
     def find(self, launch: Launch) -> Interpreter | None:
         """The one for this body, started if that is worthwhile. None: it needs a fresh one."""
@@ -172,6 +178,9 @@ class Interpreters:
             oldest = min(self._running.values(), key=lambda each: each.last_used)
             if now > oldest.last_used + _IN_USE:
                 oldest.close()
+            elif now >= self._next_warning:
+                self._next_warning = now + _BETWEEN_WARNINGS
+                log.warning(_ALL_IN_USE, _MOST_RUNNING)
         return len(self._running) < _MOST_RUNNING
 
     def _put_off(self, key: Hashable, seconds: float) -> None:
