@@ -19,8 +19,9 @@ from rig import Engine, Gate, descendants, kill_descendants, leaving_no_process,
 
 PR_SET_CHILD_SUBREAPER = 36
 assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
-# A shell ignores SIGINT in a background job, and every client under test would inherit that.
+# A background job ignores SIGINT, and one under nohup SIGHUP. All that it starts would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 settings.register_profile(
     "seeded",

@@ -59,7 +59,7 @@ def fresh_folders(engine, folder, options):
         with contextlib.ExitStack() as stack:
             calls = ["await", engine.spawn(maker.endless())], ["run", maker.endless()]
             clients = [stack.enter_context(running(engine.env, *call)) for call in calls]
-            engine.until_waiting(2)
+            engine.until_waiting(4)  # `run` also follows both streams
             if maker.random.random() < 0.5:
                 assert engine.cli("stop", "--force").returncode == 0
                 engine.process.wait(PATIENCE)
