@@ -51,6 +51,13 @@ def import_the_rest() -> None:
         importlib.import_module(name)
 
 
+def _import_when_possible() -> None:
+    try:
+        import_the_rest()
+    except OSError:  # out of descriptors, for now
+        asyncio.get_running_loop().call_later(_QUIET, _import_when_possible)
+
+
 async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], None]) -> None:
     settings = state_dir.settings
     forks.reap_children()
@@ -83,7 +90,7 @@ async def _serve(state_dir: StateDir, zygote: forks.Forks, ready: Callable[[], N
         len(engine.registry.running),
     )
     ready()
-    engine.loop.call_later(_QUIET, import_the_rest)
+    engine.loop.call_later(_QUIET, _import_when_possible)
 
     await service.shutting_down.wait()
     watcher.cancel()

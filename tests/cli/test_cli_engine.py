@@ -105,7 +105,7 @@ def test_a_retry_does_not_reach_the_workers_of_another_journal(engine, home):
         running(engine.env, "await", worker) as waiting,
         running(engine.env, "run", "--key", "once", FOREVER) as run,
     ):
-        engine.until_waiting(2)
+        engine.until_waiting(4)  # `run` also follows both streams
         for client in (waiting, run):
             client.send_signal(signal.SIGSTOP)
         engine.kill()

@@ -263,6 +263,15 @@ def test_without_processes_a_birth_fails_clearly_and_the_engine_recovers(start_e
     assert engine.stdout(["echo", "recovered"]) == "recovered\n"
 
 
+def test_the_late_imports_outlast_a_shortage_of_descriptors(engine):
+    connection = engine.websocket()
+
+    with limited(engine, resource.RLIMIT_NOFILE, 3):
+        connection.call("events", after=0, timeout=1)  # they are due within this time
+
+    until(lambda: "/regex/" in Path(f"/proc/{engine.process.pid}/maps").read_text())
+
+
 def test_a_result_is_read_even_when_every_descriptor_is_taken(engine):
     connection = engine.websocket()
     engine.until_done(worker := engine.spawn("seq 9999"))

@@ -1,6 +1,7 @@
 """What every connection is promised: the right journal, its own order, and no harm from others."""
 
 import json
+import signal
 import socket
 from pathlib import Path
 
@@ -62,13 +63,14 @@ def test_calls_on_a_websocket_begin_in_the_order_sent_also_in_batches(engine):
 def test_another_client_is_served_in_the_middle_of_a_long_batch(engine):
     for _ in range(150):
         engine.call("gather.open")
-    names = [call("session.open", session=name) for name in ("first", "last")]
     other, busy = engine.websocket(), engine.websocket().connection
 
-    busy.send(b"[%b]" % b",".join([names[0], *[call("gathers")] * 998, names[1]]))
+    engine.process.send_signal(signal.SIGSTOP)  # so that it finds both, however slow this test is
+    busy.send(b"[%b]" % b",".join([*[call("gathers")] * 999, call("session.open", session="last")]))
+    listing = other.send("sessions")
+    engine.process.send_signal(signal.SIGCONT)
 
-    seen = until(lambda: {row["session"] for row in other.call("sessions")} - {"default"})
-    assert seen == {"first"}
+    assert [row["session"] for row in other.result(listing)] == ["default"]
     assert all("result" in reply for reply in json.loads(busy.recv(PATIENCE)))
 
 
