@@ -319,7 +319,10 @@ class Engine:
         return [event for event in found if kind in (None, event["kind"])]
 
     def websocket(self, **options):
-        connection = unix_connect(self.socket, "ws://brood/ws", max_size=None, **options)
+        """It sends no pings: their thread would use `random`, which Hypothesis forbids."""
+        connection = unix_connect(
+            self.socket, "ws://brood/ws", max_size=None, ping_interval=None, **options
+        )
         return WebSocket(self._opened.enter_context(connection))
 
     def connect(self):
