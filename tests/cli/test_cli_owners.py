@@ -8,6 +8,8 @@ import pytest
 from cli_rig import effects, finish, rows, running
 from rig import FOREVER, named, until
 
+pytestmark = pytest.mark.slow
+
 FINAL_WAITS = {"gather": 2, "session": 1}  # a gather also watches for a failed service
 
 

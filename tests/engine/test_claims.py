@@ -36,6 +36,7 @@ def test_await_delivers_both_streams_and_the_status_once(engine):
     assert engine.listed(all=True) == [worker]
 
 
+@pytest.mark.portable
 def test_the_earliest_of_twenty_claimers_wins(engine, gate):
     worker = engine.spawn(f"{gate.wait}; echo prize")
     first = engine.begin("await", id=worker)
@@ -49,6 +50,7 @@ def test_the_earliest_of_twenty_claimers_wins(engine, gate):
     assert {other.exception().kind for other in others} == {"claimed"}
 
 
+@pytest.mark.portable
 def test_cancel_wakes_a_blocked_await_with_claimed(engine):
     worker = engine.spawn(FOREVER)
     waiting = engine.begin("await", id=worker)
@@ -61,6 +63,7 @@ def test_cancel_wakes_a_blocked_await_with_claimed(engine):
     assert ending(row["state"]["outcome"]) == ("cancelled", 143)
 
 
+@pytest.mark.portable
 def test_a_wait_that_times_out_or_drops_claims_and_stops_nothing(engine, gate):
     worker = engine.spawn(f"echo early; {gate.wait}; echo late")
     engine.until_output(worker, "early")
@@ -82,6 +85,7 @@ def test_a_wait_that_times_out_or_drops_claims_and_stops_nothing(engine, gate):
     assert engine.call("await", id=worker, timeout=0)["stdout"]["data"] == "early\nlate\n"
 
 
+@pytest.mark.portable
 def test_a_run_that_times_out_waits_on_the_same_worker_when_repeated(engine, gate):
     body = f"{gate.wait}; echo once"
     worker = engine.refusal("run", body=body, key="k", timeout=0).data["sample"]["id"]
@@ -94,6 +98,7 @@ def test_a_run_that_times_out_waits_on_the_same_worker_when_repeated(engine, gat
     assert engine.refusal("run", body="true", key="k").kind == "conflict"
 
 
+@pytest.mark.portable
 def test_looking_neither_claims_nor_observes(engine):
     worker = engine.settled("echo out; exit 2")
 
@@ -110,6 +115,7 @@ def test_looking_neither_claims_nor_observes(engine):
     assert engine.failure("await", id=worker)["stdout"] == sample["stdout"]
 
 
+@pytest.mark.portable
 def test_poll_and_is_done_raise_for_what_is_not_an_ok_or_an_err(engine):
     exited = engine.settled({"kind": "python", "function": "sys:exit", "args": [3]})
     engine.call("session.open", session="other")
@@ -141,6 +147,7 @@ def test_elapsed_grows_then_freezes_and_is_the_same_everywhere(engine, gate):
     assert f"after {format_duration(row['elapsed'])};" in done["notice"]
 
 
+@pytest.mark.portable
 def test_cancelling_a_claimed_worker_does_nothing(engine, gate):
     awaited = engine.call("run", body="true")["id"]
     assert engine.call("cancel", id=awaited)["state"]["outcome"] == {"kind": "ok"}
@@ -158,6 +165,7 @@ def test_cancelling_a_claimed_worker_does_nothing(engine, gate):
     assert [done["id"] for done in engine.events("done")] == [awaited, worker]
 
 
+@pytest.mark.portable
 def test_keep_observes_a_result_and_leaves_it_claimable(engine, gate):
     worker = engine.spawn(f"{gate.wait}; echo kept; exit 1")
     socket = engine.websocket()
@@ -189,6 +197,7 @@ def test_forty_mebibytes_of_random_bytes_come_back_unchanged(engine, tmp_path):
     assert engine.http.get(f"/workers/{worker}/stdout").content == data
 
 
+@pytest.mark.portable
 def test_a_small_limit_gives_the_head_the_tail_and_exact_counts(engine):
     whole = "".join(f"{n}\n" for n in range(1, 2_000_001))
 
@@ -248,6 +257,7 @@ def test_the_raw_routes_give_bytes_from_an_offset_and_follow_to_the_end(engine, 
         assert (response.status_code, response.json()["data"]["kind"]) == (status, kind)
 
 
+@pytest.mark.portable
 def test_a_character_that_is_half_written_is_held_back(engine, gate):
     worker = engine.spawn(rf"printf 'a\342\202'; {gate.wait}; printf '\254\377'")
     until(lambda: engine.call("read", id=worker)["size"] == 3)
@@ -260,6 +270,7 @@ def test_a_character_that_is_half_written_is_held_back(engine, gate):
     assert engine.call("await", id=worker)["stdout"]["data"] == "a€\ufffd"
 
 
+@pytest.mark.portable
 def test_no_view_splits_a_character_or_miscounts(engine, tmp_path):
     socket = engine.websocket()
 
@@ -286,6 +297,7 @@ def test_no_view_splits_a_character_or_miscounts(engine, tmp_path):
     check()
 
 
+@pytest.mark.portable
 def test_a_clean_view_shows_what_a_terminal_would_wherever_it_is_cut(engine):
     result = engine.call("run", body=r"printf '\033[31mred\033[0m\n10%%\r99%%\n'", encoding="clean")
 
@@ -293,6 +305,7 @@ def test_a_clean_view_shows_what_a_terminal_would_wherever_it_is_cut(engine):
     assert engine.call("read", id=result["id"], offset=2, encoding="clean")["data"] == "red\n99%\n"
 
 
+@pytest.mark.portable
 def test_an_unclaimed_result_expires_but_its_failure_is_still_reported(engine):
     engine.call("session.open", session="default", policy={"retention": 0.05})
     running = engine.spawn(FOREVER)
@@ -309,6 +322,7 @@ def test_an_unclaimed_result_expires_but_its_failure_is_still_reported(engine):
     assert [row["id"] for row in engine.call("session.close")["unobserved"]] == [worker]
 
 
+@pytest.mark.portable
 def test_retention_counts_down_from_the_end_until_the_claim(engine):
     assert "retention_left" not in engine.call("spawn", body=FOREVER)
     worker = engine.settled("true")
@@ -321,6 +335,7 @@ def test_retention_counts_down_from_the_end_until_the_claim(engine):
     assert "retention_left" not in engine.call("worker", id=worker)
 
 
+@pytest.mark.portable
 def test_a_result_does_not_expire_while_its_owner_will_join_it(engine):
     engine.call("session.open", session="default", policy={"retention": 0})
     gather = engine.call("gather.open")["id"]
@@ -334,6 +349,7 @@ def test_a_result_does_not_expire_while_its_owner_will_join_it(engine):
     assert engine.stdout("echo awaited") == "awaited\n"
 
 
+@pytest.mark.portable
 def test_a_claimed_result_is_forgotten_in_time_and_its_id_is_not_reused(start_engine, home):
     engine = start_engine("--claimed-retention", "0.2")
     worker = engine.call("run", body="head -c 1000000 /dev/zero", limit=0)["id"]

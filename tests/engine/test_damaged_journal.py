@@ -9,6 +9,8 @@ from faults import (
     refusal_to_start,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def from_a_newer_version(path):
     with journal(path.parent) as database:

@@ -8,6 +8,8 @@ from brood_protocol.methods import METHODS
 from faults import answer, frozen, gist, keeper_of, until_gone
 from rig import FOREVER, PATIENCE, sleepers, until, until_sleeping
 
+pytestmark = pytest.mark.slow
+
 STUBBORN = "trap '' TERM; echo ready; exec sleep 900"
 MORE_THAN_A_PIPE = "x" * (4 << 20)
 

@@ -10,6 +10,8 @@ import pytest
 from cli_rig import effects
 from rig import BROOD, PATIENCE
 
+pytestmark = pytest.mark.slow
+
 
 def as_a_user():
     """Without CAP_SYS_NICE and CAP_SYS_RESOURCE, root cannot undo a limit either."""

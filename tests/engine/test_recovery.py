@@ -101,6 +101,7 @@ def test_an_ending_is_stamped_with_its_own_time_not_the_recoverys(engine, gate):
     assert row["started"] + row["elapsed"] == pytest.approx(row["settled"], abs=0.1)
 
 
+@pytest.mark.portable
 def test_claims_ids_and_event_numbers_outlast_the_engine(engine, interrupt):
     claimed = engine.call("run", body="echo mine")["id"]
     gather = engine.call("gather.open")["id"]
@@ -115,6 +116,7 @@ def test_claims_ids_and_event_numbers_outlast_the_engine(engine, interrupt):
     assert len(engine.events(after=events[-1]["seq"])) == 2
 
 
+@pytest.mark.portable
 def test_ids_are_not_reused_once_their_records_are_forgotten(start_engine):
     engine = start_engine(*(f"--{what}-retention=0" for what in ("claimed", "event", "history")))
     first = engine.spawn("true")
@@ -149,6 +151,7 @@ def test_a_par_and_an_open_gather_go_on_and_run_nothing_twice(engine, interrupt,
     assert sorted((tmp_path / "runs").read_text().split()) == list("01234567")
 
 
+@pytest.mark.portable
 def test_a_par_keeps_the_values_of_bodies_that_it_had_joined(engine, interrupt, gate):
     value = {"kind": "python", "function": "builtins:abs", "args": [-7]}
     par = engine.spawn({"kind": "par", "bodies": [value, gate.wait], "jobs": 1})
@@ -187,6 +190,7 @@ def test_the_grace_runs_out_with_no_engine(engine):
     assert gist(engine.start().until_done(worker)["state"]["outcome"]) == "cancelled"
 
 
+@pytest.mark.portable
 def test_a_close_in_progress_finishes_and_reports_to_the_log(engine, gate):
     engine.call("session.open", session="s")
     worker = engine.spawn(f"{gate.wait}; exit 5", session="s", title="doomed")
@@ -259,6 +263,7 @@ def test_tethers_are_taken_up_again(engine, bystander, ends):
     until(lambda: engine.events("closed", session="tied") and not engine.call("gathers"))
 
 
+@pytest.mark.portable
 def test_retention_counts_from_the_end_and_an_expired_failure_is_still_reported(engine, gate):
     engine.call("session.open", session="default", policy={"retention": 0.3})
     worker = engine.spawn(f"{gate.wait}; seq 10000; exit 4")
@@ -275,6 +280,7 @@ def test_retention_counts_from_the_end_and_an_expired_failure_is_still_reported(
     assert [row["id"] for row in engine.call("session.close")["unobserved"]] == [worker]
 
 
+@pytest.mark.portable
 def test_exit_rules_that_fell_due_meanwhile_are_applied(engine, new_gate):
     first, second = new_gate(), new_gate()
     failing = engine.spawn(f"{first.wait}; exit 3")
@@ -329,6 +335,7 @@ def test_input_and_terminals_work_across_engines(engine, interrupt):
     assert "11 47" in engine.call("await", id=terminal)["stdout"]["data"]
 
 
+@pytest.mark.portable
 def test_a_sessions_place_and_policy_outlast_the_engine(engine, interrupt, tmp_path):
     place = {"cwd": str(tmp_path), "env": {"WORD": "é"}, "umask": 0o27}
     opened = engine.call("session.open", session="s", policy={"cap": 3}, **place)
@@ -363,6 +370,7 @@ def test_after_a_reboot_what_was_running_is_a_panic_and_is_not_run_again(engine,
     assert engine.call("engine.info")["live"] == 0
 
 
+@pytest.mark.portable
 def test_what_a_reboot_ended_in_a_gather_is_reported_at_the_close(engine):
     engine.spawn(FOREVER, owner=engine.call("gather.open")["id"])
 
@@ -373,6 +381,7 @@ def test_what_a_reboot_ended_in_a_gather_is_reported_at_the_close(engine):
 
 
 @pytest.mark.parametrize("by", ["close", "tether", "stop"])
+@pytest.mark.portable
 def test_a_failure_in_a_nested_par_that_is_cut_short_is_reported(engine, bystander, by):
     gather = engine.call("gather.open", tether=bystander.pid)["id"]
     body = {"kind": "par", "bodies": ["exit 3", FOREVER], "jobs": 1, "keep_going": True}
@@ -391,6 +400,7 @@ def test_a_failure_in_a_nested_par_that_is_cut_short_is_reported(engine, bystand
 
 
 @pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.portable
 def test_a_failure_that_a_par_cut_short_had_not_joined_is_told_once(engine, awaited):
     par = engine.spawn(
         {"kind": "par", "bodies": [FOREVER, "exit 3"], "jobs": 2, "keep_going": True}
@@ -511,6 +521,7 @@ def test_a_restart_keeps_the_workers_the_lock_and_the_addresses(start_engine, ga
     assert engine.call("await", id=worker)["stdout"]["data"] == "kept\n"
 
 
+@pytest.mark.portable
 def test_restarts_turn_no_caller_away_and_pile_nothing_up(engine):
     def footprint():
         engine.call("run", body="true")
@@ -592,6 +603,7 @@ def test_stopping_ends_the_waits_and_the_workers_and_the_next_engine_says_so(eng
 
 
 @pytest.mark.parametrize("jump", [1e7, -1e7])
+@pytest.mark.portable
 def test_a_jump_of_the_wall_clock_moves_no_duration_or_deadline(start_engine, tmp_path, jump):
     engine = start_engine(env=shifted_clock(tmp_path, to=time.time()))
     kept, patient = engine.spawn("echo kept"), engine.spawn(FOREVER, deadline=3600)
@@ -624,6 +636,7 @@ def test_a_blocked_write_is_answered_when_a_worker_that_was_taken_back_ends(engi
     assert blocked.exception(PATIENCE).kind == "conflict"
 
 
+@pytest.mark.portable
 def test_the_deepest_arguments_in_the_deepest_par_outlast_a_crash(start_engine, gate):
     engine = start_engine("--max-depth", "128")
     deep = json.loads("[" * 600 + "]" * 600)
@@ -640,6 +653,7 @@ def test_the_deepest_arguments_in_the_deepest_par_outlast_a_crash(start_engine, 
     assert str(engine.call("await", id=worker)["outcome"]["value"]).strip("[]").endswith("[1")
 
 
+@pytest.mark.portable
 def test_no_id_or_event_number_repeats_after_a_power_cut_that_lost_commits(engine):
     engine.call("run", body="true")
     wal = engine.home / "journal.db-wal"
@@ -669,6 +683,7 @@ def test_a_restart_does_not_stop_what_a_clean_up_trap_has_spawned(engine, gate, 
     assert (tmp_path / "clean").exists()
 
 
+@pytest.mark.portable
 def test_output_that_a_power_cut_lost_is_never_replayed_as_whole(engine):
     worker = engine.settled("seq 100000")
     cut_the_power(engine)

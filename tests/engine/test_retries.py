@@ -7,6 +7,8 @@ import pytest
 from faults import gist, gist_of, keeper_of, result_of
 from rig import FOREVER, free_port, on_sigterm, sleepers, until, until_sleeping
 
+pytestmark = pytest.mark.slow
+
 COUNT = 'echo >> tries; n=$(wc -l < tries); echo "try $n"'
 
 

@@ -4,8 +4,12 @@ import json
 import re
 import zipfile
 
+import pytest
+
 from rig import ROOT, free_port
 from tools_rig import PYTHON, through_mcp
+
+pytestmark = pytest.mark.slow
 
 PACKAGE = {
     "prices.py": "def total(*prices):\n    return sum(prices)\n",

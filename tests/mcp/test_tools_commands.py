@@ -10,6 +10,8 @@ from rig import BROOD, FOREVER, free_port, named, until
 from sandboxes import usable, without_bash
 from tools_rig import PYTHON, on_toolbox
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def model(engine, tmp_path, monkeypatch):

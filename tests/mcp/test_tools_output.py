@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from rig import FOREVER
 from tools_rig import on_toolbox
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def model(engine, tmp_path, monkeypatch):

@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
 from rig import ROOT
+
+pytestmark = pytest.mark.slow
 
 SAMPLE = """
 import dataclasses
