@@ -50,7 +50,6 @@ def test_the_earliest_of_twenty_claimers_wins(engine, gate):
     assert {other.exception().kind for other in others} == {"claimed"}
 
 
-@pytest.mark.portable
 def test_cancel_wakes_a_blocked_await_with_claimed(engine):
     worker = engine.spawn(FOREVER)
     waiting = engine.begin("await", id=worker)
@@ -63,7 +62,6 @@ def test_cancel_wakes_a_blocked_await_with_claimed(engine):
     assert ending(row["state"]["outcome"]) == ("cancelled", 143)
 
 
-@pytest.mark.portable
 def test_a_wait_that_times_out_or_drops_claims_and_stops_nothing(engine, gate):
     worker = engine.spawn(f"echo early; {gate.wait}; echo late")
     engine.until_output(worker, "early")

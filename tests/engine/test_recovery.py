@@ -190,7 +190,6 @@ def test_the_grace_runs_out_with_no_engine(engine):
     assert gist(engine.start().until_done(worker)["state"]["outcome"]) == "cancelled"
 
 
-@pytest.mark.portable
 def test_a_close_in_progress_finishes_and_reports_to_the_log(engine, gate):
     engine.call("session.open", session="s")
     worker = engine.spawn(f"{gate.wait}; exit 5", session="s", title="doomed")
@@ -335,7 +334,6 @@ def test_input_and_terminals_work_across_engines(engine, interrupt):
     assert "11 47" in engine.call("await", id=terminal)["stdout"]["data"]
 
 
-@pytest.mark.portable
 def test_a_sessions_place_and_policy_outlast_the_engine(engine, interrupt, tmp_path):
     place = {"cwd": str(tmp_path), "env": {"WORD": "é"}, "umask": 0o27}
     opened = engine.call("session.open", session="s", policy={"cap": 3}, **place)
@@ -381,7 +379,6 @@ def test_what_a_reboot_ended_in_a_gather_is_reported_at_the_close(engine):
 
 
 @pytest.mark.parametrize("by", ["close", "tether", "stop"])
-@pytest.mark.portable
 def test_a_failure_in_a_nested_par_that_is_cut_short_is_reported(engine, bystander, by):
     gather = engine.call("gather.open", tether=bystander.pid)["id"]
     body = {"kind": "par", "bodies": ["exit 3", FOREVER], "jobs": 1, "keep_going": True}
@@ -521,7 +518,6 @@ def test_a_restart_keeps_the_workers_the_lock_and_the_addresses(start_engine, ga
     assert engine.call("await", id=worker)["stdout"]["data"] == "kept\n"
 
 
-@pytest.mark.portable
 def test_restarts_turn_no_caller_away_and_pile_nothing_up(engine):
     def footprint():
         engine.call("run", body="true")
@@ -603,7 +599,6 @@ def test_stopping_ends_the_waits_and_the_workers_and_the_next_engine_says_so(eng
 
 
 @pytest.mark.parametrize("jump", [1e7, -1e7])
-@pytest.mark.portable
 def test_a_jump_of_the_wall_clock_moves_no_duration_or_deadline(start_engine, tmp_path, jump):
     engine = start_engine(env=shifted_clock(tmp_path, to=time.time()))
     kept, patient = engine.spawn("echo kept"), engine.spawn(FOREVER, deadline=3600)
